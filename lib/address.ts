@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: MIT
+
+// Where the brokers are. The transports read no environment, so this does.
+
+import { UsageError } from "./flags.ts";
+
+export function kafkaAddress(
+  text: string | undefined = Deno.env.get("KAFKA_BROKERS"),
+): { brokers: string[] } {
+  const given = (text ?? "").split(/[\s,]+/).filter(Boolean);
+  const brokers = given.map((broker) => {
+    const [, host, port = "9092"] =
+      broker.match(/^(?:plaintext:\/\/)?([\w.-]+)(?::(\d+))?\/?$/i) ?? [];
+    if (host && +port > 0 && +port < 65536) return `${host}:${port}`;
+    const got = text?.includes("@") ? "a login" : `"${broker}"`;
+    throw new UsageError(`KAFKA_BROKERS must be host:port pairs: got ${got}`);
+  });
+  return { brokers: brokers.length > 0 ? brokers : ["localhost:9092"] };
+}
+
+export function rabbitmqAddress(
+  text: string | undefined = Deno.env.get("RABBITMQ_URL"),
+): { url: string } {
+  const given = text?.trim() || "amqp://guest:guest@localhost:5672";
+  const url = URL.parse(given.includes("://") ? given : `amqp://${given}`);
+  // A bare "/" or "#" in a password would make part of it pass for the host.
+  const torn = url && /@/.test(url.pathname + url.search + url.hash);
+  if (url?.hostname && /^amqps?:$/.test(url.protocol) && !torn) {
+    return { url: url.href };
+  }
+  throw new UsageError( // Without the value, which may hold a password.
+    "RABBITMQ_URL must look like amqp://user:password@host:5672, " +
+      "with any / ? or # in the password percent-encoded",
+  );
+}

@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: MIT
+
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import { bytes, memoryLog, message, seeded, text } from "./fakes.ts";
+import {
+  AckAction,
+  ackOnError,
+  DeferMessageAction,
+  deferMessageOnError,
+  DontAckAction,
+  dontAckOnError,
+  type Envelope,
+  errorText,
+  type Handler,
+  pump,
+  RejectMessageAction,
+  rejectMessageOnError,
+} from "./pump.ts";
+
+const WRAPPERS = [
+  [rejectMessageOnError, RejectMessageAction],
+  [deferMessageOnError, DeferMessageAction],
+  [dontAckOnError, DontAckAction],
+  [ackOnError, AckAction],
+] as const;
+
+const throwing = (error: unknown) => () => {
+  throw error;
+};
+
+/** Pumps one message, and records each step that the transport completed. */
+async function deliver(handler: Handler<unknown>, {
+  body = bytes('"secret"') as Uint8Array | null,
+  handledCount = 0,
+  redeliveries = 0,
+  broken = [] as string[],
+} = {}) {
+  const steps: string[] = [];
+  const copies: Envelope[] = [];
+  const thrown: unknown[] = [];
+  const log = memoryLog();
+  const store = async (step: string, copy: Envelope) => {
+    await new Promise<void>((confirm) => setImmediate(confirm));
+    if (broken.includes("copy")) throw new Error("disk full");
+    steps.push(step);
+    copies.push(copy);
+  };
+  const settle = (step: string) => {
+    steps.push(step);
+    if (broken.includes(step)) throw new Error("channel closed");
+  };
+  await pump({
+    envelope: { id: "m1", body, key: bytes("k"), headers: { Theirs: "kept" } },
+    handledCount,
+    redeliveries,
+    ack: () => settle("ack"),
+    dontAck: () => Promise.resolve(settle("dontAck")),
+    copyToDlq: (copy) => store("dlq", copy),
+    copyToWaitQueue: (copy, delay) => store(`wait ${delay}`, copy),
+  }, {
+    topic: "orders",
+    parse: (body) => JSON.parse(text(body)),
+    handler,
+    delays: [10, 20],
+    log,
+  }).catch((error) => thrown.push(error));
+  return { steps, copy: copies[0], thrown, lines: log.lines };
+}
+
+Deno.test("a handler that returns gets an ack", async () => {
+  const seen: unknown[] = [];
+  const { steps, lines } = await deliver(
+    ({ id, topic, body, attempt }) => seen.push(id, topic, body, attempt),
+    { handledCount: 1, redeliveries: 2 },
+  );
+  assertEquals(seen, ["m1", "orders", "secret", 4]);
+  assertEquals([steps, lines], [["ack"], []]);
+});
+
+Deno.test("reject copies to the DLQ, then acks", async () => {
+  const { steps, copy, lines } = await deliver(
+    throwing(new RejectMessageAction("no such customer")),
+  );
+  assertEquals(steps, ["dlq", "ack"]);
+  const { RejectionTimestamp, ...headers } = copy.headers;
+  assert(Math.abs(Date.parse(`${RejectionTimestamp}`) - Date.now()) < 60_000);
+  assertEquals({ ...copy, headers }, {
+    id: "m1",
+    body: bytes('"secret"'),
+    key: bytes("k"),
+    headers: {
+      Theirs: "kept",
+      OriginalTopic: "orders",
+      HandledCount: 1,
+      RejectionReason: "DeliveryError",
+      RejectionMessage: "no such customer",
+    },
+  });
+  assertEquals(lines, ["rejected m1: DeliveryError"]);
+});
+
+Deno.test("defer takes each delay in turn, then the DLQ", async () => {
+  const defer = throwing(new DeferMessageAction("busy"));
+  const [first, second, third] = await Promise.all(
+    [0, 1, 2].map((handledCount) => deliver(defer, { handledCount })),
+  );
+  assertEquals(first.steps, ["wait 10", "ack"]);
+  assertEquals(first.lines, ["deferred m1 for 10 ms: busy"]);
+  assertEquals(second.steps, ["wait 20", "ack"]);
+  assertEquals(second.copy.headers.HandledCount, 2);
+  assertEquals(third.steps, ["dlq", "ack"]);
+  assertEquals(third.copy.headers.RejectionReason, "RetriesExhausted");
+});
+
+Deno.test("don't-ack neither copies nor acks, however often", async () => {
+  const { steps, lines } = await deliver(throwing(new DontAckAction("down")), {
+    redeliveries: 1000,
+  });
+  assertEquals([steps, lines], [["dontAck"], ["not acked m1: down"]]);
+});
+
+Deno.test("an unwrapped error stops the pump and settles nothing", async () => {
+  for (const error of [new TypeError("oops"), "text", undefined]) {
+    const { steps, thrown, lines } = await deliver(throwing(error));
+    assertEquals([steps, thrown], [[], [error]]);
+    assertMatch(lines[0], /rejectMessageOnError.*defer.*dontAck.*ackOnError/);
+  }
+});
+
+Deno.test("ackOnError logs and drops", async () => {
+  const { steps, lines } = await deliver(
+    ackOnError(throwing(new Error("meh"))),
+  );
+  assertEquals([steps, lines], [["ack"], ["dropped m1: meh"]]);
+});
+
+Deno.test("an unreadable body goes to the DLQ, unhandled and unlogged", async () => {
+  for (const body of [bytes("secret"), bytes(""), null]) {
+    const handler = deferMessageOnError(throwing(new Error("was called")));
+    const { steps, copy, lines } = await deliver(handler, { body });
+    assertEquals([steps, copy.body], [["dlq", "ack"], body]);
+    assertMatch(
+      `${copy.headers.RejectionMessage}`,
+      body ? /JSON/ : /tombstone/,
+    );
+    assertEquals(lines, ["rejected m1: Unacceptable"]);
+  }
+});
+
+Deno.test("a copy that isn't stored leaves the original unacked", async () => {
+  for (const action of [new RejectMessageAction(), new DeferMessageAction()]) {
+    const { steps, lines } = await deliver(throwing(action), {
+      broken: ["copy"],
+    });
+    assertEquals(steps, ["dontAck"]);
+    assertEquals(lines, ["not acked m1: its copy was not stored: disk full"]);
+  }
+});
+
+Deno.test("a wrapper throws its action, with the error as cause", async () => {
+  for (const [wrap, Chosen] of WRAPPERS) {
+    const error = new Error("boom");
+    for (const handler of [throwing(error), () => Promise.reject(error)]) {
+      const call = async () => await wrap(handler)(message("m"));
+      assert((await assertRejects(call, Chosen, "boom")).cause === error);
+    }
+  }
+});
+
+Deno.test("an action passes through every wrapper unchanged", async () => {
+  for (const [wrap] of WRAPPERS) {
+    for (const [, Chosen] of WRAPPERS) {
+      const action = new Chosen();
+      const call = async () => await wrap(throwing(action))(message("m"));
+      assert(await assertRejects(call, Chosen) === action);
+    }
+  }
+});
+
+Deno.test("anything that can be thrown becomes short text", () => {
+  assertEquals(errorText(undefined), "undefined");
+  assertEquals(errorText("plain"), "plain");
+  assertEquals(errorText(Symbol("s")), "Symbol(s)");
+  assertEquals(errorText(new TypeError()), "TypeError");
+  assertEquals(errorText({ message: "error-like" }), "error-like");
+  assertMatch(errorText(Object.create(null)), /can't be turned into text/);
+  assertMatch(errorText(new Error("x".repeat(200_000))), /^x{1000}… \[cut\]$/);
+});
+
+Deno.test("for any exits and failures, no message is settled twice or lost", async () => {
+  const endings = new Set<string>();
+  for (let seed = 1; seed <= 1000; seed++) {
+    const random = seeded(seed);
+    const pick = <T>(items: readonly T[]) =>
+      items[Math.floor(random() * items.length)];
+    const wrappers = WRAPPERS.filter(() => random() < 0.3).map(([wrap]) =>
+      wrap
+    );
+    if (random() < 0.5) wrappers.reverse();
+    const body = pick([bytes("1"), bytes("1"), bytes("1"), bytes("{"), null]);
+
+    // The broker's side: the one live copy is delivered until it is finished.
+    let [handledCount, redeliveries] = [0, 0];
+    for (let round = 0; round < 20; round++) {
+      const exit = pick([
+        "return",
+        new Error("ordinary"),
+        undefined,
+        new RejectMessageAction(),
+        new DeferMessageAction(),
+        new DontAckAction(),
+      ]);
+      let mayDrop = false;
+      let handler: Handler<unknown> = () => {
+        const ordinary = exit === undefined || exit.constructor === Error;
+        mayDrop = exit === "return" || (ordinary && wrappers[0] === ackOnError);
+        if (exit !== "return") throw exit;
+      };
+      for (const wrap of wrappers) handler = wrap(handler);
+      const broken = ["copy", "ack", "dontAck"].filter(() => random() < 0.25);
+
+      const { steps, thrown } = await deliver(handler, {
+        body,
+        handledCount,
+        redeliveries,
+        broken,
+      });
+      const story = steps.join(",").replace(/ \d+/, "");
+      const where = `seed ${seed}, round ${round}: ${story}`;
+      const safe = mayDrop ? /^ack$/ : /^(dlq,ack|wait,ack|dontAck|)$/;
+      assert(safe.test(story), where);
+      assert(story !== "" || thrown.length === 1, where);
+      endings.add(story);
+
+      if (!story.endsWith("ack") || broken.includes("ack")) redeliveries++;
+      else if (story !== "wait,ack") break;
+      else [handledCount, redeliveries] = [handledCount + 1, 0];
+      assert(handledCount <= 2, where);
+    }
+  }
+  assertEquals(endings.size, 5);
+});
