@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: MIT
+
+// Reads records one at a time, and moves a partition on only when told to.
+
+import { isDeepStrictEqual } from "node:util";
+import type { EachBatchPayload, KafkaMessage } from "kafkajs";
+import type { Session } from "../lib/session.ts";
+import type { Connection } from "./connection.ts";
+import { Pauses } from "./pauses.ts";
+
+export interface Fetched {
+  topic: string;
+  partition: number;
+  record: KafkaMessage;
+  /** How often this consumer has rewound to this record. */
+  redeliveries: number;
+  resolve(): void;
+  /** Fetches this record again in `ms`. Its partition waits; the others flow. */
+  postpone(ms: number): void;
+  /** Postpones it, and counts that as a redelivery. */
+  rewind(ms: number): void;
+}
+
+export interface Reader {
+  group: string;
+  topics: string[];
+  /** Each partition's last resolved record. It may outlive the session. */
+  settled?: Map<string, KafkaMessage>;
+  /** Only looks: it commits nothing, and its group is deleted afterwards. */
+  peek?: boolean;
+  onJoin?(): Promise<void>;
+  onRecord(fetched: Fetched): void | Promise<void>;
+  /** Tells how far a peek has read, counting transaction markers. */
+  onBatchEnd?(partition: number, lastOffset: string): void;
+}
+
+/** After this long on one partition, we commit and give the others a turn. */
+const TURN_MS = 500;
+
+export async function consume(
+  kafka: Connection,
+  session: Session,
+  reader: Reader,
+): Promise<void> {
+  const { group, topics, settled, peek = false } = reader;
+  const pauses = new Pauses();
+  const { consumer, heartbeatInterval } = kafka.consumer(
+    group,
+    pauses.fetchWait,
+  );
+  const rewound = new Map<string, { offset: string; times: number }>();
+
+  async function readBatch(payload: EachBatchPayload): Promise<void> {
+    const { topic, partition, messages } = payload.batch;
+    const place = `${topic}/${partition}`;
+    const turnEnds = peek ? Infinity : performance.now() + TURN_MS;
+
+    // kafkajs fetches from the first offset that is not resolved, so leaving
+    // the batch is the rewind. A seek would be applied late, and can outlive a
+    // rebalance.
+    const postpone = (ms: number): void => pauses.add(ms, payload.pause());
+
+    for (const record of messages) {
+      const { offset } = record;
+      // A handler that blocks the event loop gets us evicted before we can
+      // commit. Handling that record again would do the same, for ever.
+      const last = settled?.get(place);
+      if (last?.offset === offset && isDeepStrictEqual(last, record)) {
+        payload.resolveOffset(offset);
+        continue;
+      }
+
+      const before = rewound.get(place);
+      const redeliveries = before?.offset === offset ? before.times : 0;
+      let resolved = false;
+      await reader.onRecord({
+        topic,
+        partition,
+        record,
+        redeliveries,
+        postpone,
+        resolve() {
+          payload.resolveOffset(offset);
+          settled?.set(place, record);
+          resolved = true;
+        },
+        rewind(ms) {
+          rewound.set(place, { offset, times: redeliveries + 1 });
+          postpone(ms);
+        },
+      });
+      if (!resolved || session.signal.aborted) return;
+      if (performance.now() > turnEnds) return;
+    }
+  }
+
+  async function eachBatch(payload: EachBatchPayload): Promise<void> {
+    // kafkajs sends no heartbeat while a handler runs. If one fails, so does
+    // its own after the batch, and it then rejoins the group.
+    const beat = (): unknown => payload.heartbeat().catch(() => {});
+    const beating = setInterval(beat, heartbeatInterval / 2);
+    await session.work(() => readBatch(payload)); // This never throws.
+    clearInterval(beating);
+  }
+
+  const { CRASH, GROUP_JOIN, END_BATCH_PROCESS } = consumer.events;
+  consumer.on(CRASH, ({ payload }) => session.lose(payload.error));
+  consumer.on(GROUP_JOIN, () => reader.onJoin?.().catch(session.lose));
+  consumer.on(END_BATCH_PROCESS, ({ payload }) => {
+    if (session.signal.aborted) return; // The batch may be unfinished.
+    reader.onBatchEnd?.(payload.partition, payload.lastOffset);
+  });
+  session.onEnd(async () => {
+    pauses.clear();
+    await consumer.disconnect();
+    if (peek) await kafka.admin((admin) => admin.deleteGroups([group]));
+  });
+
+  await consumer.connect();
+  await consumer.subscribe({ topics, fromBeginning: true });
+  if (session.signal.aborted) return;
+  const autoCommit = !peek;
+  await consumer.run({ eachBatch, eachBatchAutoResolve: false, autoCommit });
+  session.ready();
+}

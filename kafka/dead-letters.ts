@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: MIT
+
+// Looking into a DLQ topic, and taking letters out of it.
+
+import { deadLettersIn, type Visit } from "../lib/dead-letters.ts";
+import type { Envelope } from "../lib/pump.ts";
+import { runSession, type Session, stayConnected } from "../lib/session.ts";
+import {
+  type DeadLetters,
+  dlqOf,
+  type Running,
+  running,
+  waitQueueOf,
+} from "../lib/transport.ts";
+import { sleep } from "../lib/wait.ts";
+import type { Connection } from "./connection.ts";
+import { consume, type Reader } from "./consumer.ts";
+import { incurable } from "./errors.ts";
+import { toEnvelope } from "./record.ts";
+
+export function deadLetters(
+  kafka: Connection,
+  { topic, group = topic, ...rest }: Running & {
+    topic: string;
+    group?: string;
+  },
+): DeadLetters {
+  const { log, signal } = running(rest);
+  const dlq = dlqOf(group);
+
+  // A group of its own starts at the first letter and disturbs nobody.
+  function peek(
+    session: Session,
+    reader: Pick<Reader, "onRecord" | "onBatchEnd">,
+  ): Promise<void> {
+    const own = { group: `${dlq}.${crypto.randomUUID()}`, topics: [dlq] };
+    return consume(kafka, session, { ...reader, ...own, peek: true });
+  }
+
+  function watch(show: (letter: Envelope) => void): Promise<void> {
+    const { broker } = kafka;
+    const listener = { broker, queue: dlq, log, signal, incurable };
+    return stayConnected(listener, async (session) => {
+      await kafka.declare(topic, [dlq]);
+      await peek(session, {
+        onRecord(fetched) {
+          show(toEnvelope(fetched));
+          fetched.resolve();
+        },
+      });
+    });
+  }
+
+  // Kafka can't delete one record. So we note where the topic ends, append
+  // again the letters that stay, and only then cut off what we have read.
+  async function sweep(visit: Visit): Promise<void> {
+    await kafka.declare(topic, [dlq]);
+    const staying: Envelope[] = [];
+    let removed = false;
+    const partitions = await readToEnd(async (letter) => {
+      if (await visit(letter)) removed = true;
+      else staying.push(letter);
+    });
+    if (!removed) return;
+    for (const letter of staying) await kafka.produce(dlq, letter, topic);
+    await kafka.admin((admin) =>
+      admin.deleteTopicRecords({ topic: dlq, partitions })
+    );
+  }
+
+  /** Resolves with how far it read, which is the end unless it was stopped. */
+  async function readToEnd(
+    read: (letter: Envelope) => Promise<void>,
+  ): Promise<{ partition: number; offset: string }[]> {
+    const offsets = (): Promise<
+      { partition: number; low: string; high: string }[]
+    > => kafka.admin((admin) => admin.fetchTopicOffsets(dlq));
+    const ends = new Map((await offsets()).map((p) => [p.partition, +p.high]));
+    const reached = new Map<number, number>();
+    const pass = (partition: number, offset: string): unknown =>
+      reached.set(partition, Math.min(+offset + 1, ends.get(partition) ?? 0));
+    // The start is asked for again, since another sweep may move it.
+    const finished = async (): Promise<boolean> =>
+      (await offsets()).every(({ partition, low }) =>
+        Math.max(+low, reached.get(partition) ?? 0) >=
+          (ends.get(partition) ?? 0)
+      );
+
+    if (await finished()) return [];
+    const why = await runSession(async (session) => {
+      await peek(session, {
+        onBatchEnd: pass,
+        async onRecord(fetched) {
+          const { partition, record: { offset } } = fetched;
+          if (+offset < ends.get(partition)!) await read(toEnvelope(fetched));
+          pass(partition, offset);
+          fetched.resolve();
+        },
+      });
+      while (!session.signal.aborted && !await finished()) await sleep(50);
+      session.lose("finished");
+    }, signal);
+    if (why !== "finished" && !signal.aborted) throw why;
+    return [...reached].map(([partition, n]) => ({
+      partition,
+      offset: `${n}`,
+    }));
+  }
+
+  const sendBack = (letter: Envelope): Promise<void> =>
+    kafka.produce(waitQueueOf(group, 0), letter, topic);
+
+  return deadLettersIn({ dlq, log, signal, watch, sweep, sendBack });
+}
