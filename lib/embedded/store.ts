@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+
+// Every queue in one table. A row with a `due` time is waiting for it; the
+// others stand in line by `seq`, and only the head of a line can be taken.
+
+import type { DatabaseSync, SQLInputValue } from "node:sqlite";
+import type { Envelope } from "../pump.ts";
+import { sleep } from "../wait.ts";
+import { openDatabase, pack, unpack } from "./database.ts";
+
+const PRAGMAS = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL";
+const SCHEMA = `
+  CREATE TABLE IF NOT EXISTS messages (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    queue TEXT NOT NULL,
+    envelope TEXT NOT NULL,
+    due INTEGER,
+    held_until INTEGER NOT NULL DEFAULT 0
+  );
+  CREATE INDEX IF NOT EXISTS line ON messages (queue, due, seq)`;
+const LINE = "FROM messages WHERE queue = ? AND due IS NULL";
+const DUE = "FROM messages WHERE queue = ? AND due < ?";
+
+export interface Row {
+  seq: number;
+  envelope: Envelope;
+}
+
+export class Store {
+  readonly #db: DatabaseSync;
+
+  private constructor(db: DatabaseSync) {
+    this.#db = db;
+  }
+
+  static async open(path: string): Promise<Store> {
+    for (let tries = 1;; tries++) {
+      try {
+        return new Store(openDatabase(path, PRAGMAS, SCHEMA));
+      } catch (error) {
+        // SQLite doesn't wait its turn when two processes switch a file to WAL.
+        if (tries === 20 || !String(error).includes("is locked")) throw error;
+        await sleep(Math.random() * 50);
+      }
+    }
+  }
+
+  add(queue: string, envelope: Envelope, due: number | null = null): void {
+    const sql = "INSERT INTO messages (queue, envelope, due) VALUES (?, ?, ?)";
+    this.#run(sql, queue, pack(envelope), due);
+  }
+
+  /** Holds the head of the line for `ms`, unless someone else is holding it. */
+  take(queue: string, ms: number): Row | undefined {
+    const now = Date.now();
+    this.#lineUp(queue, now);
+    // We look before we write, so that an idle receiver takes no lock.
+    const head = `SELECT seq, held_until ${LINE} ORDER BY seq LIMIT 1`;
+    const { seq, held_until } = this.#db.prepare(head).get(queue) ?? {};
+    if (!seq || Number(held_until) > now) return;
+    const claim = `UPDATE messages SET held_until = ?
+      WHERE seq = ? AND held_until <= ? RETURNING seq, envelope`;
+    return this.#rows(claim, Date.now() + ms, seq, now)[0];
+  }
+
+  hold(seq: number, ms: number): void {
+    const sql = "UPDATE messages SET held_until = ? WHERE seq = ?";
+    this.#run(sql, Date.now() + ms, seq);
+  }
+
+  remove(seq: number): void {
+    this.#run("DELETE FROM messages WHERE seq = ?", seq);
+  }
+
+  /** The next row of a line, whoever holds it. */
+  after(queue: string, seq: number): Row | undefined {
+    const sql = `SELECT seq, envelope ${LINE} AND seq > ? ORDER BY seq LIMIT 1`;
+    return this.#rows(sql, queue, seq)[0];
+  }
+
+  end(queue: string): number {
+    const sql = `SELECT max(seq) AS seq ${LINE}`;
+    return Number(this.#db.prepare(sql).get(queue)!.seq);
+  }
+
+  close(): void {
+    if (this.#db.isOpen) this.#db.close();
+  }
+
+  /** Moves the rows whose time has come to the back of their line. */
+  #lineUp(queue: string, now: number): void {
+    if (!this.#db.prepare(`SELECT 1 ${DUE} LIMIT 1`).get(queue, now)) return;
+    this.#db.exec("BEGIN IMMEDIATE");
+    try {
+      const copy = `INSERT INTO messages (queue, envelope)
+        SELECT queue, envelope ${DUE} ORDER BY due, seq`;
+      this.#run(copy, queue, now);
+      this.#run(`DELETE ${DUE}`, queue, now);
+      this.#db.exec("COMMIT");
+    } finally {
+      if (this.#db.isTransaction) this.#db.exec("ROLLBACK");
+    }
+  }
+
+  #run(sql: string, ...values: SQLInputValue[]): void {
+    this.#db.prepare(sql).run(...values);
+  }
+
+  #rows(sql: string, ...values: SQLInputValue[]): Row[] {
+    return this.#db.prepare(sql).all(...values).map(({ seq, envelope }) => ({
+      seq: Number(seq),
+      envelope: unpack(String(envelope)),
+    }));
+  }
+}

@@ -1,0 +1,146 @@
+// SPDX-License-Identifier: MIT
+
+import { assertEquals, assertRejects } from "@std/assert";
+import { bytes, memoryLog, message, text } from "../fakes.ts";
+import {
+  DeferMessageAction,
+  DontAckAction,
+  RejectMessageAction,
+} from "../pump.ts";
+import { sleep } from "../wait.ts";
+import { inOrder, type InOrderOptions } from "./in-order.ts";
+
+/** Bodies are "a1", "a2", "b1": the letter is the key. */
+function consumer(
+  failing: string[],
+  options: Partial<InOrderOptions<string>> = {},
+) {
+  const faults = new Map(failing.map((body) => [body, new Error("boom")]));
+  const calls: string[] = [];
+  const handled: string[] = [];
+  const handler = inOrder<string>(async ({ body }) => {
+    calls.push(body);
+    await sleep(1);
+    if (faults.has(body)) throw faults.get(body);
+    handled.push(body);
+  }, {
+    path: ":memory:",
+    key: ({ body }) => body[0],
+    parse: text,
+    log: memoryLog(),
+    ...options,
+  });
+  const feed = async (...bodies: string[]) => {
+    for (const body of bodies) await handler(message(body));
+  };
+  const close = { [Symbol.asyncDispose]: handler.close };
+  return { handler, feed, faults, calls, handled, ...close };
+}
+
+Deno.test("a failure parks its key, and a retry keeps the order", async () => {
+  await using c = consumer(["a1", "a3"]);
+  await c.feed("a1", "a2", "b1", "a3", "a4");
+  assertEquals([c.handled, c.handler.parked()], [["b1"], 4]);
+  c.faults.delete("a1");
+  await c.handler.retry();
+  assertEquals(c.handled, ["b1", "a1", "a2"]);
+  c.faults.clear();
+  await Promise.all([c.handler.retry("a"), c.feed("a5"), c.handler.retry("a")]);
+  await c.feed("a6");
+  assertEquals(c.handled, ["b1", "a1", "a2", "a3", "a4", "a5", "a6"]);
+});
+
+Deno.test("retries rotate between keys", async () => {
+  await using c = consumer(["a1", "b1", "c1"]);
+  await c.feed("a1", "b1", "a2", "c1");
+  for (let i = 0; i < 4; i++) await c.handler.retry();
+  assertEquals(c.calls.slice(3), ["a1", "b1", "c1", "a1"]);
+});
+
+Deno.test("the timer retries every key", async () => {
+  await using c = consumer(["a1", "b1"], { retryEvery: 20, maxTries: 1000 });
+  await c.feed("a1", "b1", "a2");
+  c.faults.clear();
+  for (let i = 0; i < 500 && c.handler.parked() > 0; i++) await sleep(10);
+  assertEquals(c.handled.toSorted(), ["a1", "a2", "b1"]);
+});
+
+Deno.test("after five tries a message is kept as a dead letter", async () => {
+  await using c = consumer(["a1"]);
+  await c.feed("a1", "a2");
+  for (let i = 0; i < 3; i++) await c.handler.retry();
+  assertEquals(c.handler.deadLetters(), []);
+  await c.handler.retry();
+  const [{ key, tries, error, envelope }] = c.handler.deadLetters();
+  assertEquals([key, tries, error, text(envelope.body!)], [
+    "a",
+    5,
+    "boom",
+    "a1",
+  ]);
+  await c.handler.retry();
+  assertEquals(c.handled, ["a2"]);
+  c.faults.clear();
+  assertEquals(c.handler.replay(), 1);
+  await c.handler.retry();
+  assertEquals([c.handled, c.handler.deadLetters()], [["a2", "a1"], []]);
+});
+
+Deno.test("a policy that throws leaves the message parked", async () => {
+  const given: string[] = [];
+  await using c = consumer(["a1"], {
+    maxTries: 1,
+    giveUp({ envelope }) {
+      if (given.push(envelope.id) === 1) throw new Error("store is down");
+    },
+  });
+  await c.feed("a1");
+  assertEquals(c.handler.parked(), 1);
+  await c.handler.retry();
+  assertEquals([given, c.handler.parked()], [["a1", "a1"], 0]);
+});
+
+Deno.test("a duplicate is parked once, and a reused id is no duplicate", async () => {
+  await using c = consumer(["a1"]);
+  await c.feed("a1", "a1", "a2", "a2");
+  assertEquals(c.handler.parked(), 2);
+  await c.handler(message("a3", "a2"));
+  assertEquals(c.handler.parked(), 3);
+});
+
+Deno.test("past the cap it stops acknowledging", async () => {
+  await using c = consumer(["a1", "b1"], { maxParked: 2 });
+  await c.feed("a1", "a2", "a2", "c1");
+  await assertRejects(
+    () => c.feed("a3"),
+    DontAckAction,
+    "2 messages are parked",
+  );
+  await assertRejects(() => c.feed("b1"), DontAckAction);
+  assertEquals([c.handled, c.handler.parked()], [["c1"], 2]);
+});
+
+Deno.test("actions pass through, and are honoured on a retry", async () => {
+  await using c = consumer(["b1", "c1"]);
+  c.faults.set("a1", new DeferMessageAction());
+  await assertRejects(() => c.feed("a1"), DeferMessageAction);
+  await c.feed("b1", "c1");
+  c.faults.set("b1", new RejectMessageAction()).set("c1", new DontAckAction());
+  await c.handler.retry("b");
+  for (let i = 0; i < 9; i++) await c.handler.retry("c");
+  assertEquals(c.handler.deadLetters().map(({ key }) => key), ["b"]);
+  assertEquals(c.handler.parked(), 1);
+});
+
+Deno.test("a parked message keeps its bytes, key and headers", async () => {
+  await using c = consumer(["a1"], { maxTries: 1, key: () => "'\0\ud800" });
+  const sent = message("a1", "id\0");
+  sent.envelope.key = Uint8Array.of(0, 255);
+  sent.envelope.headers = { Raw: bytes("x"), Count: 2 };
+  await c.handler(sent);
+  const [{ key, envelope }] = c.handler.deadLetters();
+  assertEquals([key, envelope.id], ["'\0\ud800", "id\0"]);
+  assertEquals([...envelope.key!], [0, 255]);
+  assertEquals(text(envelope.headers.Raw as Uint8Array), "x");
+  assertEquals(envelope.headers.Count, 2);
+});
