@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: MIT
+
+// What set-up asks of a running broker: whether it serves, and to tidy up.
+
+import amqplib from "amqplib";
+import { Connection } from "../../kafka/connection.ts";
+import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
+import { dlqOf, UnreachableError, waitQueueOf } from "../../lib/transport.ts";
+import { connect as connectRabbitMq } from "../../rabbitmq/transport.ts";
+import type { Broker } from "./instance.ts";
+
+/** Throws if it answers with a refusal. The default address is the user's. */
+export async function serves(
+  broker: Broker,
+  address?: string,
+): Promise<boolean> {
+  try {
+    if (broker === "rabbitmq") {
+      await (await connectRabbitMq(rabbitmqAddress(address))).close();
+      return true;
+    }
+    const kafka = await Connection.open(kafkaAddress(address));
+    // Asking about any group makes a new Kafka set up its group coordinator.
+    return await kafka.admin((admin) => admin.describeGroups(["up"]))
+      .then(() => true, () => false)
+      .finally(() => kafka.close());
+  } catch (error) {
+    if (error instanceof UnreachableError) return false;
+    throw error;
+  }
+}
+
+export function throwawayName(purpose: string): string {
+  return `${purpose}.${crypto.randomUUID().slice(0, 8)}`;
+}
+
+/** Deletes a throwaway topic, and the queues and groups that are named for it. */
+export async function deleteTopic(
+  broker: Broker,
+  topic: string,
+  delays: number[],
+): Promise<void> {
+  if (broker === "rabbitmq") {
+    const connection = await amqplib.connect(rabbitmqAddress().url);
+    const channel = await connection.createChannel();
+    // AMQP can't list queues, so we are told the delays.
+    const waits = delays.map((delay) => waitQueueOf(topic, delay));
+    for (const name of [...waits, topic, dlqOf(topic)]) {
+      await channel.deleteQueue(name);
+    }
+    return await connection.close();
+  }
+  const ours = (name: string): boolean => `${name}.`.startsWith(`${topic}.`);
+  const kafka = await Connection.open(kafkaAddress());
+  await kafka.admin(async (admin) => {
+    await admin.deleteTopics({
+      topics: (await admin.listTopics()).filter(ours),
+    });
+    const { groups } = await admin.listGroups();
+    // A killed receiver's group can't be deleted yet. Kafka drops it later.
+    await admin.deleteGroups(groups.map((g) => g.groupId).filter(ours))
+      .catch(() => {});
+  }).finally(() => kafka.close());
+}

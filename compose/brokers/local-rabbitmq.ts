@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MIT
+
+// RabbitMQ from conda-forge or from the PATH, with all its files in one folder.
+
+import { writeFileSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
+import { fromConda } from "./install.ts";
+import type { Instance, Launch } from "./instance.ts";
+import { freePort, onPath } from "./processes.ts";
+
+export const RABBITMQ_VERSION = "4.2.5";
+
+export async function prepareRabbitMq(
+  { folder, port, secondPort }: Instance,
+): Promise<Launch[]> {
+  const conda = await fromConda(`rabbitmq-server=${RABBITMQ_VERSION}`);
+  const [server, epmd] = conda
+    ? [
+      join(conda, "lib/rabbitmq/sbin/rabbitmq-server"),
+      join(conda, "bin/epmd"),
+    ]
+    : [onPath("rabbitmq-server"), onPath("epmd")];
+  if (!server || !epmd) {
+    throw new Error("install Docker, or micromamba, or rabbitmq-server 4");
+  }
+
+  const settings = [
+    `listeners.tcp.1 = 127.0.0.1:${port}`,
+    "distribution.listener.interface = 127.0.0.1",
+    "management.tcp.ip = 127.0.0.1",
+    `management.tcp.port = ${secondPort}`,
+  ];
+  writeFileSync(join(folder, "rabbitmq.conf"), `${settings.join("\n")}\n`);
+  writeFileSync(join(folder, "enabled_plugins"), "[rabbitmq_management].\n");
+
+  const env = {
+    HOME: folder,
+    PATH: dirname(epmd) + delimiter + Deno.env.get("PATH"),
+    ERL_EPMD_ADDRESS: "127.0.0.1",
+    ERL_EPMD_PORT: String(freePort()),
+    RABBITMQ_DIST_PORT: String(freePort()),
+    RABBITMQ_NODENAME: "rabbit@localhost",
+    RABBITMQ_CONF_ENV_FILE: join(folder, "rabbitmq-env.conf"),
+    RABBITMQ_CONFIG_FILE: join(folder, "rabbitmq.conf"),
+    RABBITMQ_ENABLED_PLUGINS_FILE: join(folder, "enabled_plugins"),
+    RABBITMQ_MNESIA_BASE: join(folder, "data"),
+    RABBITMQ_LOG_BASE: folder,
+    RABBITMQ_LOGS: "-",
+    RABBITMQ_PID_FILE: join(folder, "pid"),
+    // The script then becomes the server, so the id that we note is the server's.
+    RUNNING_UNDER_SYSTEMD: "true",
+  };
+  // Erlang would start its name server as a daemon that outlives RabbitMQ.
+  // One of our own, on its own port, is one that we can stop.
+  return [{ command: [epmd], env }, { command: [server], env }];
+}

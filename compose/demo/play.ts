@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: MIT
+
+// Plays one sample: its three scripts, on a throwaway topic.
+
+import { sleep } from "../../lib/wait.ts";
+import type { Broker } from "../brokers/instance.ts";
+import { type Line, Script } from "./script.ts";
+import { COUNT, DELAYS, type Sample, type Transcript } from "./story.ts";
+
+export type Stage = Broker | "embedded";
+type Role = keyof Transcript;
+
+/** A throwaway topic on which a sample's scripts can be run. */
+export interface Scene extends AsyncDisposable {
+  topic: string;
+  start(role: Role, ...args: string[]): Script;
+}
+
+export async function setScene(
+  stage: Stage,
+  sample: Sample,
+  onLine?: (role: Role, line: Line) => void,
+): Promise<Scene> {
+  const topic = `demo.${crypto.randomUUID().slice(0, 8)}`;
+  const folder = stage === "embedded" ? await Deno.makeTempDir() : "";
+  const scripts: Script[] = [];
+  return {
+    topic,
+    start(role, ...args) {
+      const options = { onLine: (line: Line) => onLine?.(role, line) };
+      const flags = ["--topic", topic, ...args];
+      const script = stage === "embedded"
+        ? new Script([
+          "run",
+          "--allow-env=QUEUE_*",
+          "--allow-read",
+          "--allow-write",
+          "compose/demo/embedded.ts",
+          ...flags,
+        ], {
+          ...options,
+          env: {
+            QUEUE_FILE: `${folder}/queue.db`,
+            QUEUE_PART: `${sample}:${role}`,
+          },
+        })
+        : Script.task(`${stage}:${sample}:${role}`, flags, options);
+      scripts.push(script);
+      return script;
+    },
+    async [Symbol.asyncDispose]() {
+      await Promise.all(scripts.map((script) => script[Symbol.asyncDispose]()));
+      if (stage === "embedded") return Deno.remove(folder, { recursive: true });
+      // Loaded late, so that the embedded queue needs no broker's client.
+      const { deleteTopic } = await import("../brokers/clients.ts");
+      await deleteTopic(stage, topic, DELAYS);
+    },
+  };
+}
+
+export async function play(
+  scene: Scene,
+  sample: Sample,
+  signal: AbortSignal = new AbortController().signal,
+): Promise<Transcript> {
+  const [receive, dlq] = [scene.start("receive"), scene.start("dlq")];
+  signal.addEventListener("abort", () => [receive.stop(), dlq.stop()]);
+  await Promise.all([receive.prints(/^waiting/), dlq.prints(/^waiting/)]);
+
+  const send = scene.start("send", "--count", `${COUNT}`, "--interval", "300");
+  await send.prints(/^sent/, COUNT);
+  await receive.prints(/^(handled|rejected)/, COUNT, 30_000);
+  if (sample === "reject") await dlq.prints(/^dead letter/, 1, 30_000);
+  await sleep(300); // Time for anything that should not happen.
+
+  const codes = await Promise.all([send.exited, receive.stop(), dlq.stop()]);
+  if (codes.some(Boolean)) throw new Error(`the exit codes were ${codes}`);
+  return { send: send.lines, receive: receive.lines, dlq: dlq.lines };
+}
