@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: MIT
 
-// The kafkajs clients, and the topics that they need.
+// The kafkajs clients: a producer that lasts, and admins and consumers on demand.
 
 import kafkajs, {
   type Admin,
   type Consumer,
   type ConsumerConfig,
+  type Kafka,
   type KafkaConfig,
   type Producer,
   type ProducerConfig,
+  type ProducerRecord,
 } from "kafkajs";
 import { type Envelope, errorText } from "../lib/pump.ts";
-import { checkTopic, UnreachableError } from "../lib/transport.ts";
+import { checkTopic, connectError } from "../lib/transport.ts";
 import { within } from "../lib/wait.ts";
 import { explain, hasCode, incurable } from "./errors.ts";
 import "./idle-fix.ts";
@@ -24,56 +26,50 @@ export interface KafkaOptions extends KafkaConfig {
   consumer?: Omit<ConsumerConfig, "groupId">;
 }
 
-interface Clients {
-  admin: Admin;
-  producer: Producer;
-  declared: Map<string, Promise<void>>;
-}
-
 // Short, because the session above us says what is happening and tries again.
 const RETRY = { initialRetryTime: 100, maxRetryTime: 1000, retries: 5 };
 
 export class Connection {
   readonly broker: string;
   readonly #options: KafkaOptions;
-  #clients?: Promise<Clients>;
+  readonly #declared = new Map<string, Promise<void>>();
+  readonly #sending = new Set<Promise<unknown>>();
+  #producer?: Promise<Producer>;
 
   private constructor(options: KafkaOptions) {
     const { brokers } = options;
     this.broker = Array.isArray(brokers) ? `Kafka at ${brokers}` : "Kafka";
-    this.#options = {
-      clientId: "pump",
-      connectionTimeout: 3000,
-      logLevel: kafkajs.logLevel.NOTHING,
-      ...options,
-      retry: { ...RETRY, ...options.retry },
-    };
+    this.#options = options;
   }
 
   static async open(options: KafkaOptions): Promise<Connection> {
     const kafka = new Connection(options);
     try {
-      await within(7000, kafka.#use(() => Promise.resolve()));
+      await within(7000, kafka.#producer = kafka.#connectProducer());
       return kafka;
-    } catch (cause) {
+    } catch (error) {
       kafka.close();
-      const refusal = incurable(cause);
-      if (refusal) throw new Error(`${kafka.broker}: ${refusal}`, { cause });
-      const text = `can't reach ${kafka.broker}: ${errorText(cause)}`;
-      throw new UnreachableError(text, { cause });
+      throw connectError(kafka.broker, explain(error), incurable(error));
     }
   }
 
-  admin<T>(task: (admin: Admin) => Promise<T>): Promise<T> {
-    return this.#use(({ admin }) => task(admin));
+  /** A new one each time: an admin's calls spoil each other's cached metadata. */
+  async admin<T>(task: (admin: Admin) => Promise<T>): Promise<T> {
+    const admin = this.#client().admin();
+    try {
+      await admin.connect();
+      return await task(admin);
+    } catch (error) {
+      throw explain(error);
+    } finally {
+      admin.disconnect().catch(() => {});
+    }
   }
 
   /** Creates what is missing of a source topic and the topics for its copies. */
-  declare(source: string, copies: string[]): Promise<void> {
-    return this.#use(async ({ admin, declared }) => {
-      await declareTopics(admin, source, copies);
-      for (const topic of copies) declared.set(topic, Promise.resolve());
-    });
+  async declare(source: string, copies: string[]): Promise<void> {
+    await this.admin((admin) => declareTopics(admin, source, copies));
+    for (const topic of copies) this.#declared.set(topic, Promise.resolve());
   }
 
   /** Resolves once every in-sync replica has the record. */
@@ -84,22 +80,23 @@ export class Connection {
   ): Promise<void> {
     checkTopic(topic);
     const record = { topic, messages: [toRecord(envelope)], acks: -1 };
-    await this.#use(async ({ admin, producer, declared }) => {
-      if (!declared.has(topic)) {
+    try {
+      if (!this.#declared.has(topic)) {
         const copies = copyOf ? [topic] : [];
-        declared.set(topic, declareTopics(admin, copyOf ?? topic, copies));
+        this.#declared.set(topic, this.declare(copyOf ?? topic, copies));
       }
-      await declared.get(topic);
-      await producer.send(record).catch((error) => {
+      await this.#declared.get(topic);
+      await this.#send(record).catch((error) => {
         // The original may have fitted only because its sender compressed it.
         if (!copyOf || !hasCode(error, /MESSAGE_TOO_LARGE/)) throw error;
         const compression = kafkajs.CompressionTypes.GZIP;
-        return producer.send({ ...record, compression });
+        return this.#send({ ...record, compression });
       });
-    }).catch((cause) => {
+    } catch (cause) {
+      this.#declared.delete(topic); // It may have been deleted.
       const text = `${this.broker} did not store a record in ${topic}`;
-      throw new Error(`${text}: ${errorText(cause)}`, { cause });
-    });
+      throw new Error(`${text}: ${errorText(explain(cause))}`, { cause });
+    }
   }
 
   consumer(
@@ -122,49 +119,57 @@ export class Connection {
         restartOnFailure: () => Promise.resolve(false),
       },
     };
-    // Consumers that share a client also share their offsets, so this is new.
-    const consumer = new kafkajs.Kafka(this.#options).consumer(config);
+    const consumer = this.#client().consumer(config);
     return { consumer, heartbeatInterval: config.heartbeatInterval };
   }
 
+  /** Lets the producer finish what it is sending, and then disconnects it. */
   async close(): Promise<void> {
-    const closing = this.#clients?.then(disconnect);
-    this.#clients = undefined;
-    if (closing) await within(500, closing).catch(() => {});
+    const producer = this.#producer;
+    this.#producer = undefined;
+    const closing = Promise.allSettled([producer, ...this.#sending])
+      .then(async () => (await producer)?.disconnect());
+    await within(500, closing).catch(() => {});
   }
 
-  // After any failure we start afresh, with new clients that declare their
-  // topics again: the broker may have restarted, or a topic may be gone.
-  async #use<T>(task: (clients: Clients) => Promise<T>): Promise<T> {
-    const clients = this.#clients ??= this.#connect();
+  async #send(record: ProducerRecord): Promise<void> {
+    const producer = this.#producer ??= this.#connectProducer();
+    const sent = producer.then((connected) => connected.send(record));
+    this.#sending.add(sent);
     try {
-      return await task(await clients);
+      await sent;
     } catch (error) {
-      if (this.#clients === clients) this.close();
-      throw explain(error);
+      // A producer that has seen a broker or a topic vanish may never recover.
+      if (this.#producer === producer) this.close();
+      throw error;
+    } finally {
+      this.#sending.delete(sent);
     }
   }
 
-  async #connect(): Promise<Clients> {
-    const kafka = new kafkajs.Kafka(this.#options);
-    const admin = kafka.admin();
-    const producer = kafka.producer({
+  async #connectProducer(): Promise<Producer> {
+    const producer = this.#client().producer({
       allowAutoTopicCreation: false,
       createPartitioner: kafkajs.Partitioners.DefaultPartitioner,
       ...this.#options.producer,
     });
-    const clients = { admin, producer, declared: new Map() };
     try {
-      await admin.connect();
       await producer.connect();
-      return clients;
+      return producer;
     } catch (error) {
-      disconnect(clients);
+      producer.disconnect().catch(() => {});
       throw error;
     }
   }
-}
 
-function disconnect({ admin, producer }: Clients): Promise<unknown> {
-  return Promise.allSettled([admin.disconnect(), producer.disconnect()]);
+  /** Never shared, since consumers that share one also share their offsets. */
+  #client(): Kafka {
+    return new kafkajs.Kafka({
+      clientId: "pump",
+      connectionTimeout: 3000,
+      logLevel: kafkajs.logLevel.NOTHING,
+      ...this.#options,
+      retry: { ...RETRY, ...this.#options.retry },
+    });
+  }
 }

@@ -6,6 +6,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { EachBatchPayload, KafkaMessage } from "kafkajs";
 import type { Session } from "../lib/session.ts";
 import type { Connection } from "./connection.ts";
+import { explain } from "./errors.ts";
 import { Pauses } from "./pauses.ts";
 
 export interface Fetched {
@@ -104,7 +105,7 @@ export async function consume(
   }
 
   const { CRASH, GROUP_JOIN, END_BATCH_PROCESS } = consumer.events;
-  consumer.on(CRASH, ({ payload }) => session.lose(payload.error));
+  consumer.on(CRASH, ({ payload }) => session.lose(explain(payload.error)));
   consumer.on(GROUP_JOIN, () => reader.onJoin?.().catch(session.lose));
   consumer.on(END_BATCH_PROCESS, ({ payload }) => {
     if (session.signal.aborted) return; // The batch may be unfinished.

@@ -18,6 +18,8 @@ import { consume, type Reader } from "./consumer.ts";
 import { incurable } from "./errors.ts";
 import { toEnvelope } from "./record.ts";
 
+type Offsets = { partition: number; low: string; high: string }[];
+
 export function deadLetters(
   kafka: Connection,
   { topic, group = topic, ...rest }: Running & {
@@ -27,6 +29,8 @@ export function deadLetters(
 ): DeadLetters {
   const { log, signal } = running(rest);
   const dlq = dlqOf(group);
+  const offsets = (): Promise<Offsets> =>
+    kafka.admin((admin) => admin.fetchTopicOffsets(dlq));
 
   // A group of its own starts at the first letter and disturbs nobody.
   function peek(
@@ -63,30 +67,27 @@ export function deadLetters(
     });
     if (!removed) return;
     for (const letter of staying) await kafka.produce(dlq, letter, topic);
-    await kafka.admin((admin) =>
-      admin.deleteTopicRecords({ topic: dlq, partitions })
-    );
+    await kafka.admin(async (admin) => {
+      await admin.fetchTopicOffsets(dlq); // Loads what the next call relies on.
+      await admin.deleteTopicRecords({ topic: dlq, partitions });
+    });
   }
 
   /** Resolves with how far it read, which is the end unless it was stopped. */
   async function readToEnd(
     read: (letter: Envelope) => Promise<void>,
   ): Promise<{ partition: number; offset: string }[]> {
-    const offsets = (): Promise<
-      { partition: number; low: string; high: string }[]
-    > => kafka.admin((admin) => admin.fetchTopicOffsets(dlq));
-    const ends = new Map((await offsets()).map((p) => [p.partition, +p.high]));
+    const atStart = await offsets();
+    const ends = new Map(atStart.map((p) => [p.partition, +p.high]));
     const reached = new Map<number, number>();
     const pass = (partition: number, offset: string): unknown =>
       reached.set(partition, Math.min(+offset + 1, ends.get(partition) ?? 0));
-    // The start is asked for again, since another sweep may move it.
-    const finished = async (): Promise<boolean> =>
-      (await offsets()).every(({ partition, low }) =>
-        Math.max(+low, reached.get(partition) ?? 0) >=
-          (ends.get(partition) ?? 0)
+    const finished = (now: Offsets): boolean =>
+      now.every(({ partition: p, low }) =>
+        Math.max(+low, reached.get(p) ?? 0) >= (ends.get(p) ?? 0)
       );
 
-    if (await finished()) return [];
+    if (finished(atStart)) return [];
     const why = await runSession(async (session) => {
       await peek(session, {
         onBatchEnd: pass,
@@ -97,7 +98,10 @@ export function deadLetters(
           fetched.resolve();
         },
       });
-      while (!session.signal.aborted && !await finished()) await sleep(50);
+      // We ask each time, since another sweep may cut off what we are waiting for.
+      while (!session.signal.aborted && !finished(await offsets())) {
+        await sleep(200, session.signal);
+      }
       session.lose("finished");
     }, signal);
     if (why !== "finished" && !signal.aborted) throw why;

@@ -2,7 +2,12 @@
 
 // What every transport offers, and the defaults and names that they share.
 
-import type { Envelope, Log, PumpOptions } from "./pump.ts";
+import {
+  type Envelope,
+  errorText,
+  type Log,
+  type PumpOptions,
+} from "./pump.ts";
 import { asText, plainLog } from "./text.ts";
 
 /** A connection to a broker. `Name` is how that broker names a subscription. */
@@ -53,6 +58,16 @@ export interface DeadLetters {
 
 /** The broker did not answer, as opposed to answering "no". */
 export class UnreachableError extends Error {}
+
+export function connectError(
+  broker: string,
+  cause: unknown,
+  refusal: string | undefined,
+): Error {
+  if (refusal) return new Error(`${broker}: ${refusal}`, { cause });
+  const text = `can't reach ${broker}: ${errorText(cause)}`;
+  return new UnreachableError(text, { cause });
+}
 
 /** The longest timer that JavaScript and RabbitMQ can both set: 24.8 days. */
 export const MAX_DELAY = 2 ** 31 - 1;

@@ -10,7 +10,7 @@ import amqplib, {
   type SocketOptions,
 } from "amqplib";
 import { type Envelope, errorText } from "../lib/pump.ts";
-import { checkWhole, UnreachableError } from "../lib/transport.ts";
+import { checkWhole, connectError } from "../lib/transport.ts";
 import { within } from "../lib/wait.ts";
 import { declare, type Queue } from "./queues.ts";
 
@@ -27,8 +27,8 @@ interface Publisher {
   connection: ChannelModel;
   channel: ConfirmChannel;
   declared: Map<string, Promise<void>>;
-  /** How many messages have come back because their queue did not exist. */
-  returned: number;
+  /** For each queue, the last message that came back because it was missing. */
+  returned: Map<string, unknown>;
 }
 
 export class Connection {
@@ -50,11 +50,8 @@ export class Connection {
     try {
       await rabbit.#getPublisher();
       return rabbit;
-    } catch (cause) {
-      const refusal = incurable(cause);
-      if (refusal) throw new Error(`${rabbit.broker}: ${refusal}`, { cause });
-      const text = `can't reach ${rabbit.broker}: ${errorText(cause)}`;
-      throw new UnreachableError(text, { cause });
+    } catch (error) {
+      throw connectError(rabbit.broker, error, incurable(error));
     }
   }
 
@@ -102,11 +99,13 @@ export class Connection {
     };
     const opening = this.dial().then(async (connection) => {
       const channel = await connection.createConfirmChannel();
-      const declared = new Map();
-      const publisher = { connection, channel, declared, returned: 0 };
-      channel.on("return", () => publisher.returned++);
+      const returned = new Map();
+      channel.on(
+        "return",
+        ({ fields }) => returned.set(fields.routingKey, fields),
+      );
       channel.on("error", forget).on("close", forget);
-      return publisher;
+      return { connection, channel, declared: new Map(), returned };
     });
     opening.catch(forget);
     return this.#publisher = opening;
@@ -127,19 +126,19 @@ export function incurable(error: unknown): string | undefined {
 
 // RabbitMQ confirms a message for a queue that doesn't exist, and drops it.
 // With `mandatory` it returns the message first, and we count that as a failure
-// of all that is in flight: at worst, that sends a message twice.
+// of all that is on its way there: at worst, a message is sent twice.
 function confirmed(
-  publisher: Publisher,
+  { channel, returned }: Publisher,
   queue: string,
   { id, body, headers, properties }: Envelope,
 ): Promise<void> {
-  const { channel, returned } = publisher;
+  const before = returned.get(queue);
   const ours = { headers, messageId: id, persistent: true, mandatory: true };
   const content = Buffer.from(body ?? []);
   return new Promise((resolve, reject) => {
     channel.sendToQueue(queue, content, { ...properties, ...ours }, (error) => {
       if (error) reject(error);
-      else if (publisher.returned === returned) resolve();
+      else if (returned.get(queue) === before) resolve();
       else reject(new Error("the queue does not exist"));
     });
   });

@@ -19,8 +19,6 @@ export function queue(name: string, more: Queue["arguments"] = {}): Queue {
       // By default a message is dropped after 21 deliveries. A limit of -1
       // would keep it, but send it to the back each time.
       "x-delivery-limit": 2 ** 31 - 1,
-      // Should a policy limit the length, refuse the newest; don't drop the oldest.
-      "x-overflow": "reject-publish",
       ...more,
     },
   };
@@ -32,7 +30,9 @@ export function waitQueue(source: string, delay: number): Queue {
     "x-message-ttl": delay,
     "x-dead-letter-exchange": "",
     "x-dead-letter-routing-key": source,
+    // Only with both of these is it kept until the source has confirmed it.
     "x-dead-letter-strategy": "at-least-once",
+    "x-overflow": "reject-publish",
   });
 }
 

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+
+// Every transport: looking at dead letters, replaying them and purging them.
+
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import { memoryLog, text } from "../../lib/fakes.ts";
+import { deferMessageOnError, rejectMessageOnError } from "../../lib/pump.ts";
+import { Script } from "../demo/script.ts";
+import {
+  BROKERS,
+  header,
+  range,
+  sleep,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "./harness.js";
+
+const fail = () => Promise.reject(new Error("boom"));
+const ids = (letters) => letters.map(({ id }) => id).sort();
+
+/** Puts letters straight into the DLQ. Their ids and bodies are "1", "2"… */
+async function fill({ broker, topic }, count, headers) {
+  const numbers = range(count).map(String);
+  for (let i = 0; i < count; i += 100) {
+    await Promise.all(
+      numbers.slice(i, i + 100).map((id) =>
+        broker.send(`${topic}.dlq`, { id, body: id, headers, copyOf: topic })
+      ),
+    );
+  }
+  return numbers.sort();
+}
+
+testOn(TRANSPORTS, "looking 30 times removes nothing", async (place) => {
+  const all = await fill(place, 3);
+  for (const _ of range(30)) {
+    assertEquals(ids(await place.letters(3, { quiet: 0 })), all);
+  }
+  assertEquals(await place.dlq().purge(), 3);
+});
+
+testOn(
+  TRANSPORTS,
+  "a DLQ of 10,000 is shown whole, and stays",
+  async (place) => {
+    const all = await fill(place, 10_000);
+    assertEquals(ids(await place.letters(10_000)), all);
+    assertEquals(ids(await place.letters(10_000)), all);
+  },
+);
+
+testOn(
+  TRANSPORTS,
+  "a replay brings fresh delays, and counts up to 5",
+  async (place) => {
+    const receiver = await place.listen(deferMessageOnError(fail), {
+      delays: [10],
+    });
+    await place.broker.send(place.topic, { id: "m", body: "a" });
+    await receiver.logs(/^rejected/);
+    for (const n of range(5)) {
+      assertEquals(await place.dlq().replay(), 1);
+      await receiver.logs(/^rejected/, n + 1);
+    }
+    assertEquals(
+      `${receiver.seen.map((m) => m.attempt)}`,
+      "1,2,".repeat(6).slice(0, -1),
+    );
+    assert(!("RejectionReason" in receiver.seen[2].envelope.headers));
+    const counts = async () =>
+      (await place.letters(1)).map((letter) => header(letter, "ReplayCount"));
+    assertEquals(await counts(), ["5"]);
+
+    const log = memoryLog();
+    assertEquals(await place.dlq({ log }).replay(), 0);
+    assertMatch(log.lines.join("\n"), /^left m in place after 5.*\nreplayed 0/);
+    assertEquals(await place.dlq().replay({ id: "m" }), 1);
+    await receiver.logs(/^rejected/, 7);
+    assertEquals(await counts(), ["6"]);
+  },
+);
+
+testOn(
+  TRANSPORTS,
+  "letters that fail again are replayed once a run",
+  async (place) => {
+    const all = await fill(place, 200);
+    const receiver = await place.listen(rejectMessageOnError(fail));
+    assertEquals(await place.dlq().replay(), 200);
+    await receiver.logs(/^rejected/, 200);
+    const letters = await place.letters(200);
+    assertEquals(ids(letters), all);
+    assert(letters.every((letter) => header(letter, "ReplayCount") === "1"));
+  },
+);
+
+testOn(
+  TRANSPORTS,
+  "an id picks one letter, and the rest stay",
+  async (place) => {
+    await fill(place, 4, { Theirs: "kept" });
+    const dlq = place.dlq();
+    await assertRejects(() => dlq.replay({ id: "9" }), Error, "has the id 9");
+    await assertRejects(() => dlq.purge({ id: "" }), Error, "no dead letter");
+    assertEquals(
+      [await dlq.replay({ id: "2" }), await dlq.purge({ id: "3" })],
+      [1, 1],
+    );
+    const letters = await place.letters(2);
+    assertEquals(ids(letters), ["1", "4"]);
+    assertEquals(letters.map((l) => header(l, "Theirs")), ["kept", "kept"]);
+
+    assertEquals([await dlq.purge(), await dlq.purge(), await dlq.replay()], [
+      2,
+      0,
+      0,
+    ]);
+    assertEquals(await place.letters(0), []);
+    const receiver = await place.listen();
+    await receiver.sees(1);
+    await sleep(300);
+    assertEquals(receiver.bodies(), ["2"]);
+  },
+);
+
+for (const signal of ["SIGKILL", "SIGINT"]) {
+  testOn(
+    TRANSPORTS,
+    `${signal} during a replay loses nothing`,
+    async (place) => {
+      const all = await fill(place, 1000);
+      const receiver = await place.listen();
+      const job = JSON.stringify([place.transport, place.options, place.topic]);
+      const replay = place.stack.use(
+        new Script([
+          "eval",
+          `
+      import { connectTo } from "./compose/tests/connect.js";
+      import { run } from "./lib/script.ts";
+      const [transport, options, topic] = ${job};
+      await run(async (signal) => {
+        const broker = await connectTo(transport, options);
+        await broker.deadLetters({ topic, signal }).replay();
+      });`,
+        ]),
+      );
+      await receiver.sees(1);
+      await replay.stop(signal);
+      const rest = await place.dlq().replay();
+      assert(rest > 0, "the replay ended before it was interrupted");
+      await until(
+        "every letter",
+        () => new Set(receiver.bodies()).size === 1000,
+      );
+      if (signal === "SIGINT") assertEquals(receiver.bodies().sort(), all);
+      assertEquals(await place.letters(0), []);
+    },
+  );
+}
+
+testOn(["rabbitmq"], "replay and purge say: close dlq first", async (place) => {
+  await fill(place, 2);
+  const viewer = place.task("reject:dlq");
+  await viewer.prints(/^dead letter/, 2);
+  for (const flag of ["--replay", "--purge"]) {
+    const script = place.task("reject:dlq", flag);
+    assertEquals(await script.exited, 1);
+    assertMatch(
+      script.lines.map(({ text }) => text).join("\n"),
+      /^close dlq first.*$/,
+    );
+  }
+  await viewer.stop();
+  const purge = place.task("reject:dlq", "--purge");
+  assertEquals(await purge.exited, 0);
+  assertEquals(purge.lines[0].text, `purged 2 from ${place.topic}.dlq`);
+});
+
+testOn(BROKERS, "dlq --replay --id sends back that letter", async (place) => {
+  await fill(place, 3);
+  const replay = place.task("defer:dlq", "--replay", "--id", "2");
+  await replay.prints(/^replayed 1 from/);
+  assertEquals(await replay.exited, 0);
+  const left = await place.letters(2);
+  assertEquals(left.map(({ body }) => text(body)).sort(), ["1", "3"]);
+});
