@@ -67,7 +67,7 @@ export async function play(
   signal.addEventListener("abort", () => [receive.stop(), dlq.stop()]);
   await Promise.all([receive.prints(/^waiting/), dlq.prints(/^waiting/)]);
 
-  const send = scene.start("send", "--count", `${COUNT}`, "--interval", "300");
+  const send = scene.start("send", "--count", `${COUNT}`);
   await send.prints(/^sent/, COUNT);
   await receive.prints(/^(handled|rejected)/, COUNT, 30_000);
   if (sample === "reject") await dlq.prints(/^dead letter/, 1, 30_000);

@@ -32,7 +32,7 @@ testOn(
   async (place) => {
     await using trail = await newPlace(place.transport);
     const audited = audit(({ body }) => body === "bad" ? fail() : sleep(50), {
-      sender: place.broker,
+      sender: trail.broker,
       topic: trail.topic,
     });
     const receiver = await place.listen(rejectMessageOnError(audited));

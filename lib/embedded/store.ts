@@ -3,7 +3,7 @@
 // Every queue in one table. A row with a `due` time is waiting for it; the
 // others stand in line by `seq`, and only the head of a line can be taken.
 
-import type { DatabaseSync, SQLInputValue } from "node:sqlite";
+import type { DatabaseSync, SQLInputValue, StatementSync } from "node:sqlite";
 import type { Envelope } from "../pump.ts";
 import { sleep } from "../wait.ts";
 import { openDatabase, pack, unpack } from "./database.ts";
@@ -28,6 +28,7 @@ export interface Row {
 
 export class Store {
   readonly #db: DatabaseSync;
+  readonly #statements = new Map<string, StatementSync>();
 
   private constructor(db: DatabaseSync) {
     this.#db = db;
@@ -56,7 +57,7 @@ export class Store {
     this.#lineUp(queue, now);
     // We look before we write, so that an idle receiver takes no lock.
     const head = `SELECT seq, held_until ${LINE} ORDER BY seq LIMIT 1`;
-    const { seq, held_until } = this.#db.prepare(head).get(queue) ?? {};
+    const { seq, held_until } = this.#prepared(head).get(queue) ?? {};
     if (!seq || Number(held_until) > now) return;
     const claim = `UPDATE messages SET held_until = ?
       WHERE seq = ? AND held_until <= ? RETURNING seq, envelope`;
@@ -80,7 +81,7 @@ export class Store {
 
   end(queue: string): number {
     const sql = `SELECT max(seq) AS seq ${LINE}`;
-    return Number(this.#db.prepare(sql).get(queue)!.seq);
+    return Number(this.#prepared(sql).get(queue)!.seq);
   }
 
   close(): void {
@@ -89,7 +90,7 @@ export class Store {
 
   /** Moves the rows whose time has come to the back of their line. */
   #lineUp(queue: string, now: number): void {
-    if (!this.#db.prepare(`SELECT 1 ${DUE} LIMIT 1`).get(queue, now)) return;
+    if (!this.#prepared(`SELECT 1 ${DUE} LIMIT 1`).get(queue, now)) return;
     this.#db.exec("BEGIN IMMEDIATE");
     try {
       const copy = `INSERT INTO messages (queue, envelope)
@@ -102,12 +103,18 @@ export class Store {
     }
   }
 
+  #prepared(sql: string): StatementSync {
+    const statement = this.#statements.get(sql) ?? this.#db.prepare(sql);
+    this.#statements.set(sql, statement);
+    return statement;
+  }
+
   #run(sql: string, ...values: SQLInputValue[]): void {
-    this.#db.prepare(sql).run(...values);
+    this.#prepared(sql).run(...values);
   }
 
   #rows(sql: string, ...values: SQLInputValue[]): Row[] {
-    return this.#db.prepare(sql).all(...values).map(({ seq, envelope }) => ({
+    return this.#prepared(sql).all(...values).map(({ seq, envelope }) => ({
       seq: Number(seq),
       envelope: unpack(String(envelope)),
     }));
