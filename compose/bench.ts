@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// The pump beside the bare clients. Each figure is the median of rounds in which
-// the two sides take turns to go first.
+// The pump beside the bare clients. A round measures both sides, which take turns
+// to go first, and a figure is the median of the rounds' ratios.
 
 import { cpus, totalmem } from "node:os";
 import { deferAll, lateness } from "./bench/deferrals.ts";
@@ -15,7 +15,6 @@ import { Script } from "./demo/script.ts";
 
 type Side = Partial<Job> & { waiting?: number };
 
-const ROUNDS = 5;
 const COUNT = 20_000;
 const HOUR = 3_600_000;
 
@@ -26,7 +25,7 @@ for (const broker of brokers) if (!await ensure(broker)) Deno.exit(1);
 const memory = Math.round(totalmem() / 2 ** 30);
 console.log(
   `\n${cpus().length} × ${cpus()[0].model}, ${memory} GiB, ` +
-    `Deno ${Deno.version.deno}, median of ${ROUNDS} rounds`,
+    `Deno ${Deno.version.deno}`,
 );
 
 for (const broker of brokers) {
@@ -44,7 +43,7 @@ for (const broker of brokers) {
   await rates(broker, "1,000 deferred wait", { ...fast, waiting: 1000 }, fast);
 
   const runs: number[][] = [];
-  for (let round = 0; round < ROUNDS; round++) {
+  for (let round = 0; round < 3; round++) {
     runs.push(await onTopic(broker, (topic) => lateness(broker, topic, 1000)));
   }
   const earliest = Math.min(...runs.flat());
@@ -57,19 +56,11 @@ for (const broker of brokers) {
     earliest >= 0 && p99 <= (broker === "kafka" ? 150 : 50),
   );
 
-  const [big, small] = await compare(
-    broker,
-    { ...fast, count: 10 * COUNT },
-    fast,
-  );
-  const [time, peak] = [big.ms / small.ms, big.peakKb / small.peakKb];
-  const mib = ({ peakKb }: Result): number => Math.round(peakKb / 1024);
-  report("200,000 to 20,000: time", `${time.toFixed(2)}`, time <= 11);
-  report(
-    "200,000 to 20,000: peak memory",
-    `${peak.toFixed(2)} (${mib(big)} and ${mib(small)} MiB)`,
-    peak <= 1.5,
-  );
+  const rounds = await compare(broker, { ...fast, count: 10 * COUNT }, fast);
+  const time = median(rounds.map(([big, small]) => big.ms / small.ms));
+  const peak = median(rounds.map(([big, small]) => big.peakKb / small.peakKb));
+  report("200,000 to 20,000: time", time.toFixed(2), time <= 11);
+  report("200,000 to 20,000: peak memory", peak.toFixed(2), peak <= 1.5);
 }
 
 async function rates(
@@ -78,22 +69,29 @@ async function rates(
   ours: Side,
   beside: Side,
 ): Promise<void> {
-  const results = await compare(broker, ours, beside);
-  const [a, b] = results.map(({ ms }) => Math.round(COUNT / ms * 1000));
-  report(name, `${(a / b).toFixed(2)} (${a}/s and ${b}/s)`, a / b >= 0.9);
+  const rounds = await compare(broker, ours, beside);
+  const ratio = median(rounds.map(([a, b]) => b.ms / a.ms));
+  const rate = Math.round(COUNT / median(rounds.map(([a]) => a.ms)) * 1000);
+  const figure = `${ratio.toFixed(2)} (${rate}/s, ${rounds.length} rounds)`;
+  report(name, figure, ratio >= 0.9);
 }
 
-async function compare(broker: Broker, ...sides: Side[]): Promise<Result[]> {
-  const results: Result[][] = [[], []];
-  for (let round = 0; round < ROUNDS; round++) {
-    for (const i of round % 2 ? [1, 0] : [0, 1]) {
-      results[i].push(await measure(broker, sides[i]));
+/** Short rounds are noisy, so we go on for a minute: from 3 rounds up to 21. */
+async function compare(broker: Broker, ...sides: Side[]): Promise<Result[][]> {
+  const rounds: Result[][] = [];
+  const enough = Date.now() + 60_000;
+  for (
+    let n = 0;
+    n < 3 || n % 2 === 0 || (n < 21 && Date.now() < enough);
+    n++
+  ) {
+    const round: Result[] = [];
+    for (const i of n % 2 ? [1, 0] : [0, 1]) {
+      round[i] = await measure(broker, sides[i]);
     }
+    rounds.push(round);
   }
-  return results.map((rounds) => ({
-    ms: median(rounds.map(({ ms }) => ms)),
-    peakKb: median(rounds.map(({ peakKb }) => peakKb)),
-  }));
+  return rounds;
 }
 
 function measure(broker: Broker, side: Side): Promise<Result> {

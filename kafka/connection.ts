@@ -110,7 +110,6 @@ export class Connection {
       heartbeatInterval: Math.min(1000, sessionTimeout / 4),
       rebalanceTimeout: 5 * 60_000, // How long a rebalance waits for a handler.
       maxWaitTimeInMs,
-      maxBytesPerPartition: 256 * 1024, // A rewind fetches this much again.
       allowAutoTopicCreation: false,
       ...given,
       groupId,

@@ -36,7 +36,7 @@ export interface Reader {
 }
 
 /** After this long on one partition, we commit and give the others a turn. */
-const TURN_MS = 500;
+const TURN_MS = 1000;
 
 export async function consume(
   kafka: Connection,
@@ -54,44 +54,48 @@ export async function consume(
   async function readBatch(payload: EachBatchPayload): Promise<void> {
     const { topic, partition, messages } = payload.batch;
     const place = `${topic}/${partition}`;
-    const turnEnds = peek ? Infinity : performance.now() + TURN_MS;
+    const turnEnds = peek ? Infinity : Date.now() + TURN_MS;
+    const [last, before] = [settled?.get(place), rewound.get(place)];
+    let resolved: KafkaMessage | undefined;
 
     // kafkajs fetches from the first offset that is not resolved, so leaving
     // the batch is the rewind. A seek would be applied late, and can outlive a
     // rebalance.
     const postpone = (ms: number): void => pauses.add(ms, payload.pause());
 
-    for (const record of messages) {
-      const { offset } = record;
-      // A handler that blocks the event loop gets us evicted before we can
-      // commit. Handling that record again would do the same, for ever.
-      const last = settled?.get(place);
-      if (last?.offset === offset && isDeepStrictEqual(last, record)) {
-        payload.resolveOffset(offset);
-        continue;
-      }
-
-      const before = rewound.get(place);
-      const redeliveries = before?.offset === offset ? before.times : 0;
-      let resolved = false;
-      await reader.onRecord({
-        topic,
-        partition,
-        record,
-        redeliveries,
-        postpone,
-        resolve() {
-          payload.resolveOffset(offset);
-          settled?.set(place, record);
-          resolved = true;
-        },
-        rewind(ms) {
+    try {
+      for (const record of messages) {
+        const { offset } = record;
+        const redeliveries = before?.offset === offset ? before.times : 0;
+        const resolve = (): unknown => resolved = record;
+        const rewind = (ms: number): void => {
           rewound.set(place, { offset, times: redeliveries + 1 });
           postpone(ms);
-        },
-      });
-      if (!resolved || session.signal.aborted) return;
-      if (performance.now() > turnEnds) return;
+        };
+        const read = {
+          topic,
+          partition,
+          record,
+          redeliveries,
+          resolve,
+          postpone,
+          rewind,
+        };
+
+        // A handler that blocks the event loop gets us evicted before we can
+        // commit. Handling that record again would do the same, for ever.
+        if (last?.offset === offset && isDeepStrictEqual(last, record)) {
+          resolve();
+        } else await reader.onRecord(read);
+
+        if (resolved !== record || session.signal.aborted) return;
+        if (Date.now() > turnEnds) return;
+      }
+    } finally {
+      if (resolved) {
+        payload.resolveOffset(resolved.offset);
+        settled?.set(place, resolved);
+      }
     }
   }
 

@@ -2,10 +2,10 @@
 
 // Between kafkajs's records and the pump's envelopes.
 
-import { Buffer, isUtf8 } from "node:buffer";
-import type { KafkaMessage, Message } from "kafkajs";
+import type { Buffer } from "node:buffer";
+import type { IHeaders, KafkaMessage, Message } from "kafkajs";
 import type { Envelope } from "../lib/pump.ts";
-import { asText } from "../lib/text.ts";
+import { asBuffer, asText } from "../lib/text.ts";
 
 interface Placed {
   topic: string;
@@ -21,23 +21,31 @@ export function toEnvelope({ topic, partition, record }: Placed): Envelope {
     if (!Array.isArray(value) || !(name in Object.prototype)) continue;
     headers[name] = value.length === 2 ? value[1] : value.slice(1);
   }
+  const id = asText(MessageId ?? "");
+  // An id that isn't one piece of UTF-8 is altered as text, so its bytes stay too.
+  if (Array.isArray(MessageId) || id.includes("\uFFFD")) {
+    headers.MessageId = MessageId;
+  }
   return {
-    id: asText(MessageId ?? "") || `${topic}-${partition}-${record.offset}`,
+    id: id || `${topic}-${partition}-${record.offset}`,
     body: record.value,
     key: record.key ?? undefined,
-    // An id that isn't plain UTF-8 would be altered, so its bytes go along too.
-    headers: isText(MessageId) ? headers : { ...headers, MessageId },
+    headers,
   };
 }
 
 export function toRecord({ id, body, key, headers }: Envelope): Message {
-  const all = Object.entries<unknown>({ MessageId: id, ...headers })
-    .filter(([, value]) => value !== undefined)
-    .map(([name, value]) => [name, [value].flat().map(toBuffer)]);
+  const all: Record<string, unknown> = { MessageId: id, ...headers };
+  for (const [name, value] of Object.entries(all)) {
+    if (value === undefined) delete all[name];
+    else {all[name] = Array.isArray(value)
+        ? value.map(toHeader)
+        : toHeader(value);}
+  }
   return {
-    key: key && toBuffer(key),
-    value: body && toBuffer(body),
-    headers: Object.fromEntries(all),
+    key: key && asBuffer(key),
+    value: body && asBuffer(body),
+    headers: all as IHeaders,
   };
 }
 
@@ -55,13 +63,7 @@ export function withOrigin(
   return { ...copy, headers: { ...copy.headers, ...origin } };
 }
 
-function isText(id: unknown): boolean {
-  return id == null || (id instanceof Uint8Array && isUtf8(id));
-}
-
 // kafkajs can read a null header but can't write one, so that becomes empty.
-function toBuffer(value: unknown): Buffer {
-  return value instanceof Uint8Array
-    ? Buffer.from(value.buffer, value.byteOffset, value.length)
-    : Buffer.from(asText(value ?? ""));
+function toHeader(value: unknown): Buffer | string {
+  return value instanceof Uint8Array ? asBuffer(value) : asText(value ?? "");
 }

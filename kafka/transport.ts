@@ -113,10 +113,10 @@ async function receive<T>(
         const added = (await retryTopics()).find((t) => !topics.includes(t));
         if (added) session.lose(new Error(`${added} is new`));
       },
-      async onRecord(fetched) {
-        const wait = timeUntilDue(fetched);
-        if (wait > 0) fetched.postpone(wait);
-        else await pump(toDelivery(fetched, session), subscription);
+      onRecord(fetched) {
+        const wait = fetched.topic === topic ? 0 : timeUntilDue(fetched);
+        if (wait > 0) return fetched.postpone(wait);
+        return pump(toDelivery(fetched, session), subscription);
       },
     });
   });

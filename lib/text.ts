@@ -3,6 +3,7 @@
 // Bodies, ids and headers come from other programs. Here they become text that
 // can't break a log line or steer a terminal.
 
+import { Buffer } from "node:buffer";
 import { inspect } from "node:util";
 import type { Envelope, Log } from "./pump.ts";
 
@@ -35,12 +36,18 @@ export function plainLog(log: Log): Log {
 
 /** A body, key or header as text: Kafka's are bytes, RabbitMQ's are typed. */
 export function asText(value: unknown): string {
-  if (typeof value === "string") return value;
-  if (value instanceof Uint8Array) return new TextDecoder().decode(value);
+  if (typeof value !== "object") return String(value);
+  if (value instanceof Uint8Array) return asBuffer(value).toString();
   if (Array.isArray(value) && value.every((v) => v instanceof Uint8Array)) {
     return value.map(asText).join(", "); // Kafka allows a header twice.
   }
   return inspect(value, { breakLength: Infinity });
+}
+
+/** The same bytes, not copied, in the form that the clients want. */
+export function asBuffer(bytes: Uint8Array): Buffer {
+  if (Buffer.isBuffer(bytes)) return bytes;
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
 /** A dead letter on one line: its id, its body, then all that came with it. */

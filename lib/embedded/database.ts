@@ -6,6 +6,7 @@
 import { Buffer } from "node:buffer";
 import { DatabaseSync } from "node:sqlite";
 import { type Envelope, errorText } from "../pump.ts";
+import { asBuffer } from "../text.ts";
 
 const FORMAT = 1;
 
@@ -40,7 +41,7 @@ export function pack(envelope: Envelope): string {
   return JSON.stringify(envelope, function (name: string, value: unknown) {
     const original = this[name]; // A Buffer's `value` is already its toJSON().
     if (!(original instanceof Uint8Array)) return value;
-    return { $base64: Buffer.from(original).toString("base64") };
+    return { $base64: asBuffer(original).toString("base64") };
   });
 }
 
