@@ -58,14 +58,7 @@ export async function pump<T>(
     }
     if (error instanceof DeferMessageAction) return defer(error);
     if (error instanceof DontAckAction) return dontAck(errorText(error));
-    if (!(error instanceof AckAction)) {
-      log.error(
-        `stopping at ${id}, which stays on the broker. To go on after an ` +
-          "error, wrap the handler in rejectMessageOnError, " +
-          "deferMessageOnError, dontAckOnError or ackOnError",
-      );
-      throw error;
-    }
+    if (!(error instanceof AckAction)) return stop(error);
     log.warn(`dropped ${id}: ${errorText(error)}`);
   }
   return delivery.ack();
@@ -90,6 +83,16 @@ export async function pump<T>(
   function dontAck(why: string): Promise<void> {
     log.warn(`not acked ${id}: ${why}`);
     return delivery.dontAck();
+  }
+
+  // Nobody has said what should happen, and any guess could lose the message.
+  function stop(error: unknown): never {
+    log.error(
+      `stopping at ${id}, which stays on the broker. To go on after an error, ` +
+        "wrap the handler in rejectMessageOnError, deferMessageOnError, " +
+        "dontAckOnError or ackOnError",
+    );
+    throw error;
   }
 
   // Copy first, ack second: a crash in between repeats the message, where the

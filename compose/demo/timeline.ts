@@ -5,7 +5,7 @@
 import type { Event } from "./story.ts";
 
 const WIDTH = 64;
-const LABEL = 12;
+const LABEL = 10;
 
 /** The mark for an event, and what fills the row until the next one. */
 const MARKS: Record<string, [mark: string, after: string]> = {
@@ -41,7 +41,7 @@ export function timeline(all: Event[]): string[] {
       row = row.padEnd(column(at - start), fill) + mark;
       fill = after;
     }
-    return `  Hello #${number}`.padEnd(LABEL) + row;
+    return `Hello #${number}`.padEnd(LABEL) + row;
   });
-  return [" ".repeat(LABEL) + axis, ...rows, `  ${LEGEND}`];
+  return [" ".repeat(LABEL) + axis, ...rows, LEGEND];
 }
