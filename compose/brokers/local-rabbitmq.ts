@@ -2,7 +2,7 @@
 
 // RabbitMQ from conda-forge or from the PATH, with all its files in one folder.
 
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { fromConda } from "./install.ts";
 import type { Instance, Launch } from "./instance.ts";
@@ -23,6 +23,8 @@ export async function prepareRabbitMq(
   if (!server || !epmd) {
     throw new Error("install Docker, or micromamba, or rabbitmq-server 4");
   }
+
+  if (conda) allowSpaces(dirname(server));
 
   const settings = [
     `listeners.tcp.1 = 127.0.0.1:${port}`,
@@ -53,4 +55,16 @@ export async function prepareRabbitMq(
   // Erlang would start its name server as a daemon that outlives RabbitMQ.
   // One of our own, on its own port, is one that we can stop.
   return [{ command: [epmd], env }, { command: [server], env }];
+}
+
+/** Our copy's scripts leave three paths unquoted, which a space would split. */
+function allowSpaces(scripts: string): void {
+  for (const name of ["rabbitmq-env", "rabbitmq-defaults"]) {
+    const before = readFileSync(join(scripts, name), "utf8");
+    const after = before
+      .replace(/(?<=`dirname )\$SCRIPT_PATH/, '"$&"')
+      .replace(/(?<=^\. )\$\{RABBITMQ_SCRIPTS_DIR.*/m, '"$&"')
+      .replace(/(?<=^SYS_PREFIX=)\/.*/m, '"$&"');
+    if (after !== before) writeFileSync(join(scripts, name), after);
+  }
 }
