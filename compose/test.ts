@@ -5,7 +5,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { ensure } from "./brokers/ensure.ts";
-import { BROKERS } from "./brokers/instance.ts";
+import { BROKERS, discardAllIn } from "./brokers/instance.ts";
 import { choose } from "./choose.ts";
 import { ROOT } from "./paths.ts";
 
@@ -14,7 +14,12 @@ choose("test", []);
 await Promise.all(BROKERS.map(ensure));
 
 let [passed, failed] = [0, 0];
-const reports = await Deno.makeTempDir();
+const scratch = await Deno.makeTempDir();
+
+// Ctrl-C ends the step that is running. We stay to clear up after it.
+const stop = new AbortController();
+Deno.addSignalListener("SIGINT", () => stop.abort());
+Deno.addSignalListener("SIGTERM", () => stop.abort());
 
 const sources = [...Deno.readDirSync(join(ROOT, "compose"))]
   .filter(({ name, isFile }) =>
@@ -27,24 +32,27 @@ await deno("check", "--quiet", "lib", "kafka", "rabbitmq", ...sources);
 await test("--doc");
 await test("-A", "--no-check", "--parallel", "compose/tests");
 
-await Deno.remove(reports, { recursive: true });
+await discardAllIn(scratch);
+await Deno.remove(scratch, { recursive: true });
 console.log(`${passed} passed, ${failed} failed`);
-Deno.exit(failed > 0 ? 1 : 0);
+Deno.exit(failed > 0 || stop.signal.aborted ? 1 : 0);
 
 /** A command that fails counts as one failure. */
 async function deno(...args: string[]): Promise<boolean> {
+  if (stop.signal.aborted) return false;
   console.log(`\ndeno ${args.join(" ")}`);
   const { success } = await new Deno.Command(Deno.execPath(), {
     args,
     cwd: ROOT,
-    env: { DENO_JOBS: "4" }, // The broker tests mostly wait.
+    env: { TMPDIR: scratch, DENO_JOBS: "4" }, // The broker tests mostly wait.
+    signal: stop.signal,
   }).spawn().status;
   if (!success) failed++;
   return success;
 }
 
 async function test(...args: string[]): Promise<void> {
-  const report = join(reports, `${passed + failed}.xml`);
+  const report = join(scratch, `${passed + failed}.xml`);
   const success = await deno("test", `--junit-path=${report}`, ...args);
   const xml = existsSync(report) ? readFileSync(report, "utf8") : "";
   const count = (tag: RegExp): number => xml.match(tag)?.length ?? 0;

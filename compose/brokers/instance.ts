@@ -3,14 +3,15 @@
 // Starts and stops one broker: in Docker where an engine runs, else as a local
 // process. A note in its folder says what was started, and only that is stopped.
 
+import { createHash } from "node:crypto";
 import {
   existsSync,
+  globSync,
   mkdirSync,
   readFileSync,
   rmSync,
   writeFileSync,
 } from "node:fs";
-import { createHash } from "node:crypto";
 import { join } from "node:path";
 import { sleep } from "../../lib/wait.ts";
 import { CACHE, ROOT } from "../paths.ts";
@@ -108,6 +109,16 @@ export async function discard(instance: Instance): Promise<void> {
   await stop(instance.folder, "SIGKILL");
   if (await engineRuns()) await compose(instance, "down", "--volumes");
   rmSync(instance.folder, { recursive: true, force: true });
+}
+
+/** Discards the brokers that an interrupted test has left under a folder. */
+export async function discardAllIn(root: string): Promise<void> {
+  // A test's broker is in a folder of its own, or in a copy of the project.
+  const notes = ["*", "*/.cache/brokers/*"].map(noteIn);
+  for (const path of globSync(notes, { cwd: root })) {
+    const note: Note = JSON.parse(readFileSync(join(root, path), "utf8"));
+    if (note.instance) await discard(note.instance);
+  }
 }
 
 function engineRuns(): Promise<boolean> {

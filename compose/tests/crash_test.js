@@ -4,8 +4,8 @@
 
 import { assert, assertEquals } from "@std/assert";
 import { seeded, text } from "../../lib/fakes.ts";
-import { serves, throwawayName } from "../brokers/clients.ts";
-import { discard, folderOf, start, stop } from "../brokers/instance.ts";
+import { serves } from "../brokers/clients.ts";
+import { discard, start, stop } from "../brokers/instance.ts";
 import { freePort } from "../brokers/processes.ts";
 import { newPlace, range, sleep, TRANSPORTS, until } from "./harness.js";
 
@@ -29,7 +29,7 @@ function fateOf(n, random) {
 async function ownBroker(broker, stack) {
   if (broker === "embedded") return {};
   const [port, secondPort] = [freePort(), freePort()];
-  const folder = folderOf(throwawayName(`crash-${broker}`));
+  const folder = await Deno.makeTempDir();
   const instance = { broker, folder, port, secondPort };
   const where = `127.0.0.1:${port}`;
   const boot = () => start(instance, () => serves(broker, where));
