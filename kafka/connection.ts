@@ -16,7 +16,7 @@ import { type Envelope, errorText } from "../lib/pump.ts";
 import { checkTopic, connectError } from "../lib/transport.ts";
 import { within } from "../lib/wait.ts";
 import { explain, hasCode, incurable } from "./errors.ts";
-import "./idle-fix.ts";
+import "./patches.ts";
 import { toRecord } from "./record.ts";
 import { declareTopics } from "./topics.ts";
 

@@ -108,8 +108,11 @@ export async function consume(
     clearInterval(beating);
   }
 
-  const { CRASH, GROUP_JOIN, END_BATCH_PROCESS } = consumer.events;
+  const { CRASH, END_BATCH_PROCESS, GROUP_JOIN, REQUEST_TIMEOUT } =
+    consumer.events;
   consumer.on(CRASH, ({ payload }) => session.lose(explain(payload.error)));
+  // Left alone, kafkajs would go on asking a frozen broker for minutes, silently.
+  consumer.on(REQUEST_TIMEOUT, () => session.lose("it has stopped answering"));
   consumer.on(GROUP_JOIN, () => reader.onJoin?.().catch(session.lose));
   consumer.on(END_BATCH_PROCESS, ({ payload }) => {
     if (session.signal.aborted) return; // The batch may be unfinished.

@@ -15,12 +15,6 @@ interface Placed {
 
 export function toEnvelope({ topic, partition, record }: Placed): Envelope {
   const { MessageId, ...headers }: Envelope["headers"] = record.headers ?? {};
-  for (const name in headers) {
-    // kafkajs gives a header named "constructor" Object's own as a first value.
-    const value = headers[name];
-    if (!Array.isArray(value) || !(name in Object.prototype)) continue;
-    headers[name] = value.length === 2 ? value[1] : value.slice(1);
-  }
   const id = asText(MessageId ?? "");
   // An id that isn't one piece of UTF-8 is altered as text, so its bytes stay too.
   if (Array.isArray(MessageId) || id.includes("\uFFFD")) {

@@ -48,7 +48,7 @@ testOn(["kafka"], "odd keys, ids and headers", async (place) => {
     { headers: { HandledCount: "999999999", OriginalTopic: "elsewhere" } },
     { headers: { MessageId: "proto", constructor: "c", ["__proto__"]: "p" } },
     { headers: { MessageId: "x".repeat(300_000), Big: "y".repeat(600_000) } },
-    { headers: Object.fromEntries(range(2000).map((n) => [`h${n}`, "v"])) },
+    { headers: Object.fromEntries(range(80_000).map((n) => [`h${n}`, "v"])) },
     { timestamp: "0" },
   ];
   const letters = await throughTheSample(place, async () => {

@@ -4,6 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
+import { createConnection } from "node:net";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import kafkajs from "kafkajs";
 import { text } from "../../lib/fakes.ts";
@@ -13,6 +14,7 @@ import {
   DontAckAction,
   rejectMessageOnError,
 } from "../../lib/pump.ts";
+import { connectTo } from "./connect.js";
 import {
   greeting,
   header,
@@ -236,4 +238,20 @@ test("Ctrl-C ends a receiver that is still waiting to join", async (place) => {
   );
   assertEquals([await joining.stop(), joining.lines], [0, []]);
   assertEquals((await members(admin, place.topic)).length, 2); // Still not joined.
+});
+
+test("a receiver says so when its broker stops answering, and recovers", async (place) => {
+  const sockets = [];
+  function socketFactory({ host, port, onConnect }) {
+    sockets.push(createConnection({ host, port }, onConnect));
+    return sockets.at(-1);
+  }
+  const options = { ...place.options, socketFactory, requestTimeout: 3000 };
+  const via = place.stack.use(await connectTo("kafka", options));
+  const receiver = await place.listen(() => {}, { via });
+  await sleep(500);
+  for (const socket of sockets) socket.removeAllListeners("data");
+  await receiver.logs(/^reconnecting .* stopped answering/);
+  await place.send("a");
+  await receiver.sees(1);
 });
