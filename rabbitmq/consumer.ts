@@ -2,7 +2,7 @@
 
 // Ties a channel and its consumers to a session: if either ends, so does the other.
 
-import type { Channel, Message, Options } from "amqplib";
+import type { Channel, Message } from "amqplib";
 import type { Session } from "../lib/session.ts";
 import type { Connection } from "./connection.ts";
 
@@ -25,12 +25,11 @@ export async function consume(
   session: Session,
   queue: string,
   onMessage: (message: Message) => unknown,
-  options?: Options.Consume,
 ): Promise<void> {
   const { consumerTag } = await channel.consume(queue, (message) => {
     if (message) session.work(() => onMessage(message));
     else session.lose(new Error(`the queue ${queue} was deleted or moved`));
-  }, options);
+  });
   // Cancelling makes the channel pass on any acks that it still holds.
   session.onEnd(() => channel.cancel(consumerTag));
 }

@@ -9,7 +9,6 @@ import { runSession, type Session, stayConnected } from "../lib/session.ts";
 import {
   type DeadLetters,
   dlqOf,
-  MAX_DELAY,
   type Running,
   running,
 } from "../lib/transport.ts";
@@ -17,7 +16,7 @@ import { sleep } from "../lib/wait.ts";
 import { type Connection, incurable } from "./connection.ts";
 import { consume, openChannel } from "./consumer.ts";
 import { publishable, toEnvelope } from "./message.ts";
-import { declare, queue } from "./queues.ts";
+import { deadLetterQueue, declare, queue } from "./queues.ts";
 
 const PAGE = 2000;
 
@@ -44,7 +43,7 @@ export function deadLetters(
         consume(channel, session, dlq, (message) => {
           show(toEnvelope(message));
           if (++held % PAGE === 0) addConsumer().catch(session.lose);
-        }, { arguments: { "x-consumer-timeout": MAX_DELAY } });
+        });
       await addConsumer();
       session.ready();
     });
@@ -73,7 +72,7 @@ export function deadLetters(
     for (let tries = 0; tries < 10; tries++) {
       const { consumerCount, messageCount } = await declare(
         channel,
-        queue(dlq),
+        deadLetterQueue(topic),
       );
       if (consumerCount === 0) return messageCount;
       await sleep(100, session.signal);

@@ -3,7 +3,7 @@
 // Queues that never drop a message.
 
 import type { Channel, Replies } from "amqplib";
-import { checkTopic, waitQueueOf } from "../lib/transport.ts";
+import { checkTopic, dlqOf, MAX_DELAY, waitQueueOf } from "../lib/transport.ts";
 
 export interface Queue {
   name: string;
@@ -22,6 +22,11 @@ export function queue(name: string, more: Queue["arguments"] = {}): Queue {
       ...more,
     },
   };
+}
+
+/** Its viewer acks nothing, for which RabbitMQ would cut it off in 30 minutes. */
+export function deadLetterQueue(source: string): Queue {
+  return queue(dlqOf(source), { "x-consumer-timeout": MAX_DELAY });
 }
 
 /** One for each delay, because messages expire only at the head of a queue. */

@@ -9,7 +9,6 @@ import { type Session, stayConnected } from "../lib/session.ts";
 import {
   checked,
   countIn,
-  dlqOf,
   seal,
   type Subscription,
   type Transport,
@@ -19,7 +18,7 @@ import { Connection, incurable, type RabbitMqOptions } from "./connection.ts";
 import { consume, openChannel } from "./consumer.ts";
 import { deadLetters } from "./dead-letters.ts";
 import { publishable, toEnvelope } from "./message.ts";
-import { declare, queue, waitQueue } from "./queues.ts";
+import { deadLetterQueue, declare, queue, waitQueue } from "./queues.ts";
 
 export type { RabbitMqOptions };
 
@@ -45,7 +44,7 @@ async function receive<T>(
 ): Promise<void> {
   const subscription = checked(given);
   const { topic, delays, pause } = subscription;
-  const dlq = queue(dlqOf(topic));
+  const dlq = deadLetterQueue(topic);
 
   // RabbitMQ's own delivery count takes in restarts, and from 4.3 leaves out
   // nacks, so we remember what we sent back. This also keeps the id that we gave
