@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-import { type Broker, BROKERS, TITLES } from "./brokers/instance.ts";
+import { ensure } from "./brokers/ensure.ts";
+import { BROKERS, TITLES } from "./brokers/instance.ts";
 import { choose } from "./choose.ts";
 import { play, setScene, type Stage } from "./demo/play.ts";
 import type { Line } from "./demo/script.ts";
@@ -22,7 +23,8 @@ let names = (chosen.length > 0 ? chosen : BROKERS)
   .flatMap((name) => name.includes(":") ? [name] : on(name));
 
 const needed = BROKERS.filter((b) => names.some((name) => name.startsWith(b)));
-const up = await bringUp(needed);
+const serving = await Promise.all(needed.map(ensure));
+const up = needed.filter((_, i) => serving[i]);
 if (chosen.length === 0 && up.length === 0) {
   console.log(`No broker can be started, so this plays on ${NAMES.embedded}.`);
   names = on("embedded");
@@ -49,17 +51,6 @@ for (const name of new Set(names)) {
 console.log(`\n${summary.join("\n")}`);
 if (up.length > 0) console.log("\nThe brokers stay up until: deno task down");
 Deno.exit(failed ? 1 : 0);
-
-/** Resolves with the brokers that serve. */
-async function bringUp(brokers: Broker[]): Promise<Broker[]> {
-  if (brokers.length === 0) return [];
-  // Loaded late, so that the embedded queue needs no broker's client.
-  const module = await import("./brokers/ensure.ts").catch((error) => {
-    console.error(`No kafkajs or amqplib: ${error.message.split("\n")[0]}`);
-  });
-  const serving = await Promise.all(brokers.map((b) => module?.ensure(b)));
-  return brokers.filter((_, i) => serving[i]);
-}
 
 /** Resolves with what went wrong. */
 async function show(stage: Stage, sample: Sample): Promise<string[]> {

@@ -3,6 +3,7 @@
 // Plays one sample: its three scripts, on a throwaway topic.
 
 import { sleep } from "../../lib/wait.ts";
+import { deleteTopic } from "../brokers/clients.ts";
 import type { Broker } from "../brokers/instance.ts";
 import { type Line, Script } from "./script.ts";
 import { COUNT, DELAYS, type Sample, type Transcript } from "./story.ts";
@@ -51,8 +52,6 @@ export async function setScene(
     async [Symbol.asyncDispose]() {
       await Promise.all(scripts.map((script) => script[Symbol.asyncDispose]()));
       if (stage === "embedded") return Deno.remove(folder, { recursive: true });
-      // Loaded late, so that the embedded queue needs no broker's client.
-      const { deleteTopic } = await import("../brokers/clients.ts");
       await deleteTopic(stage, topic, DELAYS);
     },
   };
