@@ -6,7 +6,10 @@
 export type Handler<T> = (message: Message<T>) => unknown;
 export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
 
-export class Action extends Error {}
+export class Action extends Error {
+  override name: string = this.constructor.name;
+}
+
 /** It will never work: move the message to the dead-letter queue (DLQ). */
 export class RejectMessageAction extends Action {}
 /** It may work later: bring the message back after a delay. */
@@ -117,7 +120,10 @@ export async function pump<T>(
 /** Whatever was thrown, as text that is short enough for a header. */
 export function errorText(error: unknown): string {
   try {
-    const text = String((error as Error | undefined)?.message || error);
+    const said = (error as Error | undefined)?.message || error;
+    const text = said?.constructor === Object
+      ? JSON.stringify(said)
+      : String(said);
     return text.length > 1000 ? `${text.slice(0, 1000)}… [cut]` : text;
   } catch {
     return "a value that can't be turned into text";

@@ -183,6 +183,8 @@ Deno.test("anything that can be thrown becomes short text", () => {
   assertEquals(errorText(Symbol("s")), "Symbol(s)");
   assertEquals(errorText(new TypeError()), "TypeError");
   assertEquals(errorText({ message: "error-like" }), "error-like");
+  assertEquals(errorText({ code: 7 }), '{"code":7}');
+  assertEquals(errorText(new DontAckAction()), "DontAckAction");
   assertMatch(errorText(Object.create(null)), /can't be turned into text/);
   assertMatch(errorText(new Error("x".repeat(200_000))), /^x{1000}… \[cut\]$/);
 });
