@@ -3,7 +3,7 @@
 import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
 import { serves } from "./clients.ts";
 import { type Broker, folderOf, start, TITLES } from "./instance.ts";
-import { freePort, isFree } from "./processes.ts";
+import { freePort, isFree, lock } from "./processes.ts";
 
 /** Uses the broker that answers, or starts one. Says why if it can do neither. */
 export async function ensure(broker: Broker): Promise<boolean> {
@@ -16,11 +16,12 @@ export async function ensure(broker: Broker): Promise<boolean> {
     const where = `${hostname}:${port}`;
     const local = ["localhost", "127.0.0.1"].includes(hostname);
 
+    const folder = folderOf(broker);
+    using _ = await lock(`${folder}.lock`); // Another `up` may be starting it.
     if (!await serves(broker)) {
       if (!local) throw new Error(`${where} doesn't answer, and isn't local`);
       const usual = broker === "kafka" ? 9093 : 15672;
       const secondPort = usual !== port && isFree(usual) ? usual : freePort();
-      const folder = folderOf(broker);
       await start({ broker, folder, port, secondPort }, () => serves(broker));
       if (broker === "rabbitmq") {
         console.log(`Its management page is http://localhost:${secondPort}`);

@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: MIT
 
-import { existsSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  realpathSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { CACHE } from "../paths.ts";
-import { execute, onPath, showing } from "./processes.ts";
+import { execute, lock, onPath, showing } from "./processes.ts";
 
 /** A folder in the cache, filled once. An interrupted download starts again. */
 export async function cached(
@@ -11,11 +17,12 @@ export async function cached(
   what: string,
   fill: (folder: string) => Promise<void>,
 ): Promise<string> {
-  const folder = join(CACHE, "tools", name);
+  using _ = await lock(join(CACHE, "tools", `${name}.lock`));
+  // conda-forge's packages write this path into themselves, so it must be real.
+  const folder = join(realpathSync(join(CACHE, "tools")), name);
   const done = `${folder}.done`;
   if (existsSync(done) && existsSync(folder)) return folder;
   rmSync(folder, { recursive: true, force: true });
-  mkdirSync(join(CACHE, "tools"), { recursive: true });
   await showing(`Downloading ${what}`, fill(folder));
   writeFileSync(done, "");
   return folder;

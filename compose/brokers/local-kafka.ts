@@ -90,6 +90,6 @@ async function download(folder: string, java: string): Promise<void> {
     "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies",
   ], {
     cwd: folder,
-    env: java.startsWith(CACHE) ? { JAVA_HOME: dirname(dirname(java)) } : {},
+    env: java !== onPath("java") ? { JAVA_HOME: dirname(dirname(java)) } : {},
   });
 }

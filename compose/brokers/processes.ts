@@ -3,8 +3,14 @@
 // Runs programs, and ends only the ones that it started.
 
 import { spawn, spawnSync } from "node:child_process";
-import { closeSync, openSync, readFileSync, statSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import {
+  closeSync,
+  mkdirSync,
+  openSync,
+  readFileSync,
+  statSync,
+} from "node:fs";
+import { delimiter, dirname, join } from "node:path";
 import { sleep } from "../../lib/wait.ts";
 
 export type Command = [program: string, ...args: string[]];
@@ -47,6 +53,14 @@ export async function showing<T>(what: string, work: Promise<T>): Promise<T> {
   const tick = (): void => console.log(`${what}… ${seconds += 5} s`);
   const timer = setInterval(tick, 5000);
   return await work.finally(() => clearInterval(timer));
+}
+
+/** Waits until no other process holds this file. Dispose of it to let go. */
+export async function lock(path: string): Promise<Disposable> {
+  mkdirSync(dirname(path), { recursive: true });
+  const file = await Deno.open(path, { create: true, write: true });
+  await file.lock(true);
+  return file;
 }
 
 /** Starts a server in its own process group, so that it outlives this task. */

@@ -20,7 +20,7 @@ import { freePort, isFree } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { read } from "../docs/blocks.ts";
 import { CACHE, ROOT } from "../paths.ts";
-import { BROKERS } from "./harness.js";
+import { BROKERS, sleep } from "./harness.js";
 
 async function copyOfProject() {
   const root = await Deno.makeTempDir({ prefix: "my samples " });
@@ -54,10 +54,11 @@ Deno.test("up starts both brokers once, and down stops only those", async () => 
   const tools = join(CACHE, "tools");
   if (existsSync(tools)) symlinkSync(tools, join(project.root, ".cache/tools"));
 
-  const first = await project.task(["up"], project.elsewhere);
-  assertEquals(first.code, 0, first.output);
-  const again = await project.task(["up"], project.elsewhere);
-  assertEquals([again.code, /Starting/.test(again.output)], [0, false]);
+  const up = () => project.task(["up"], project.elsewhere);
+  const runs = [...await Promise.all([up(), sleep(2000).then(up)]), await up()];
+  const output = runs.map(({ output }) => output).join("\n");
+  assertEquals(runs.map(({ code }) => code), [0, 0, 0], output);
+  assertEquals(output.match(/^Starting \w+…$/gm).length, 2);
   assertEquals(project.ports.map(isFree), [false, false]);
 
   assertEquals((await project.task(["down"])).code, 0);
