@@ -22,14 +22,16 @@ export interface Fetched {
   rewind(ms: number): void;
 }
 
+/** Each partition's last resolved record. It outlives a session. */
+export type Settled = Map<string, KafkaMessage>;
+
 export interface Reader {
   group: string;
   topics: string[];
-  /** Each partition's last resolved record. It may outlive the session. */
-  settled?: Map<string, KafkaMessage>;
+  settled?: Settled;
   /** Only looks: it commits nothing, and its group is deleted afterwards. */
   peek?: boolean;
-  onJoin?(): Promise<void>;
+  onJoin?(): void;
   onRecord(fetched: Fetched): void | Promise<void>;
   /** Tells how far a peek has read, counting transaction markers. */
   onBatchEnd?(partition: number, lastOffset: string): void;
@@ -67,27 +69,24 @@ export async function consume(
       for (const record of messages) {
         const { offset } = record;
         const redeliveries = before?.offset === offset ? before.times : 0;
-        const resolve = (): unknown => resolved = record;
-        const rewind = (ms: number): void => {
-          rewound.set(place, { offset, times: redeliveries + 1 });
-          postpone(ms);
-        };
-        const read = {
+        // A handler that blocks the event loop gets us evicted before we can
+        // commit. Handling that record again would do the same, for ever.
+        if (last?.offset === offset && isDeepStrictEqual(last, record)) {
+          resolved = record;
+          continue;
+        }
+        await reader.onRecord({
           topic,
           partition,
           record,
           redeliveries,
-          resolve,
+          resolve: () => resolved = record,
           postpone,
-          rewind,
-        };
-
-        // A handler that blocks the event loop gets us evicted before we can
-        // commit. Handling that record again would do the same, for ever.
-        if (last?.offset === offset && isDeepStrictEqual(last, record)) {
-          resolve();
-        } else await reader.onRecord(read);
-
+          rewind(ms) {
+            rewound.set(place, { offset, times: redeliveries + 1 });
+            postpone(ms);
+          },
+        });
         if (resolved !== record || session.signal.aborted) return;
         if (Date.now() > turnEnds) return;
       }
@@ -112,8 +111,10 @@ export async function consume(
     consumer.events;
   consumer.on(CRASH, ({ payload }) => session.lose(explain(payload.error)));
   // Left alone, kafkajs would go on asking a frozen broker for minutes, silently.
-  consumer.on(REQUEST_TIMEOUT, () => session.lose("it has stopped answering"));
-  consumer.on(GROUP_JOIN, () => reader.onJoin?.().catch(session.lose));
+  consumer.on(REQUEST_TIMEOUT, () => {
+    session.lose(new Error("it has stopped answering"));
+  });
+  consumer.on(GROUP_JOIN, () => reader.onJoin?.());
   consumer.on(END_BATCH_PROCESS, ({ payload }) => {
     if (session.signal.aborted) return; // The batch may be unfinished.
     reader.onBatchEnd?.(payload.partition, payload.lastOffset);

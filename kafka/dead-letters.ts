@@ -80,8 +80,10 @@ export function deadLetters(
     const atStart = await offsets();
     const ends = new Map(atStart.map((p) => [p.partition, +p.high]));
     const reached = new Map<number, number>();
-    const pass = (partition: number, offset: string): unknown =>
-      reached.set(partition, Math.min(+offset + 1, ends.get(partition) ?? 0));
+    function pass(partition: number, offset: string): void {
+      const next = Math.max(+offset + 1, reached.get(partition) ?? 0);
+      reached.set(partition, Math.min(next, ends.get(partition) ?? 0));
+    }
     const finished = (now: Offsets): boolean =>
       now.every(({ partition: p, low }) =>
         Math.max(+low, reached.get(p) ?? 0) >= (ends.get(p) ?? 0)
@@ -93,7 +95,11 @@ export function deadLetters(
         onBatchEnd: pass,
         async onRecord(fetched) {
           const { partition, record: { offset } } = fetched;
-          if (+offset < ends.get(partition)!) await read(toEnvelope(fetched));
+          // If we have to rejoin our group, we are sent back to the start.
+          const seen = +offset < (reached.get(partition) ?? 0);
+          if (!seen && +offset < ends.get(partition)!) {
+            await read(toEnvelope(fetched));
+          }
           pass(partition, offset);
           fetched.resolve();
         },

@@ -14,9 +14,10 @@ import {
   waitQueueOf,
 } from "../lib/transport.ts";
 import { Connection, type KafkaOptions } from "./connection.ts";
-import { consume, type Fetched } from "./consumer.ts";
+import { consume, type Fetched, type Settled } from "./consumer.ts";
 import { deadLetters } from "./dead-letters.ts";
 import { hasCode, incurable } from "./errors.ts";
+import { checkGroup, delayOf, retryTopics } from "./group.ts";
 import { toEnvelope, withOrigin } from "./record.ts";
 
 export type { KafkaOptions };
@@ -89,30 +90,21 @@ async function receive<T>(
     return Math.min(delay, +fetched.record.timestamp + delay - Date.now());
   }
 
-  /** All of them, for earlier delay settings may have left messages behind. */
-  async function retryTopics(): Promise<string[]> {
-    const all = await kafka.admin((admin) => admin.listTopics());
-    return all.filter((name) => delayOf(group, name) !== undefined);
-  }
-
   const { broker } = kafka;
   const listener = { ...subscription, broker, queue: topic, incurable };
-  const settled = new Map();
+  const settled: Settled = new Map();
   await stayConnected(listener, async (session) => {
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
     await kafka.declare(topic, [dlqOf(group), ...waits]);
-    const topics = [...new Set([topic, ...waits, ...await retryTopics()])];
+    const retries = await retryTopics(kafka, group);
+    const topics = [...new Set([topic, ...waits, ...retries])];
 
     await consume(kafka, session, {
       group,
       topics,
       settled,
-      // A receiver that joins with other delays brings topics that all must read.
-      async onJoin() {
-        const added = (await retryTopics()).find((t) => !topics.includes(t));
-        if (added) session.lose(new Error(`${added} is new`));
-      },
+      onJoin: () => checkGroup(kafka, session, group, topics),
       onRecord(fetched) {
         const wait = fetched.topic === topic ? 0 : timeUntilDue(fetched);
         if (wait > 0) return fetched.postpone(wait);
@@ -120,9 +112,4 @@ async function receive<T>(
       },
     });
   });
-}
-
-function delayOf(group: string, topic: string): number | undefined {
-  const delay = Number(topic.match(/\.retry\.(\d+)$/)?.[1]);
-  return topic === waitQueueOf(group, delay) && delay >= 0 ? delay : undefined;
 }

@@ -13,7 +13,7 @@ export async function openChannel(
 ): Promise<Channel> {
   const connection = await rabbit.dial();
   session.onEnd(() => connection.close());
-  connection.on("close", (error) => session.lose(error ?? "connection closed"));
+  connection.on("close", (error) => session.lose(error ?? new Error("closed")));
   const channel = await connection.createChannel();
   session.onEnd(() => channel.close());
   channel.on("error", session.lose);

@@ -5,9 +5,9 @@
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
 import { createConnection } from "node:net";
-import { assert, assertEquals, assertMatch } from "@std/assert";
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
-import { text } from "../../lib/fakes.ts";
+import { memoryLog, text } from "../../lib/fakes.ts";
 import {
   DeferMessageAction,
   deferMessageOnError,
@@ -254,4 +254,19 @@ test("a receiver says so when its broker stops answering, and recovers", async (
   await receiver.logs(/^reconnecting .* stopped answering/);
   await place.send("a");
   await receiver.sees(1);
+});
+
+test("one group on two topics is refused", async (place) => {
+  const group = `${place.topic}.shared`;
+  const first = await place.listen(() => {}, { group });
+  const second = () =>
+    place.broker.receive({
+      topic: `${place.topic}.other`,
+      group,
+      parse: text,
+      handler() {},
+      log: memoryLog(),
+    });
+  await assertRejects(second, Error, "give each topic a group of its own");
+  await first.stop().catch(() => {});
 });
