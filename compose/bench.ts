@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// The pump beside the bare clients. A round measures both sides, which take turns
-// to go first, and a figure is the median of the rounds' ratios.
+// The pump beside the bare clients. A round measures both sides, which take
+// turns to go first, and a figure is the median of the rounds' ratios.
 
 import { cpus, totalmem } from "node:os";
 import { deferAll, lateness } from "./bench/deferrals.ts";

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// The kafkajs clients: a producer that lasts, and admins and consumers on demand.
+// The kafkajs clients: a producer that lasts, and admins and consumers on
+// demand.
 
 import kafkajs, {
   type Admin,
@@ -53,7 +54,9 @@ export class Connection {
     }
   }
 
-  /** A new one each time: an admin's calls spoil each other's cached metadata. */
+  /**
+   * A new one each time: an admin's calls spoil each other's cached metadata.
+   */
   async admin<T>(task: (admin: Admin) => Promise<T>): Promise<T> {
     const admin = this.#client().admin();
     try {
@@ -66,7 +69,9 @@ export class Connection {
     }
   }
 
-  /** Creates what is missing of a source topic and the topics for its copies. */
+  /**
+   * Creates what is missing of a source topic and the topics for its copies.
+   */
   async declare(source: string, copies: string[]): Promise<void> {
     await this.admin((admin) => declareTopics(admin, source, copies));
     for (const topic of copies) this.#declared.set(topic, Promise.resolve());

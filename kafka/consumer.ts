@@ -16,7 +16,9 @@ export interface Fetched {
   /** How often this consumer has rewound to this record. */
   redeliveries: number;
   resolve(): void;
-  /** Fetches this record again in `ms`. Its partition waits; the others flow. */
+  /**
+   * Fetches this record again in `ms`. Its partition waits; the others flow.
+   */
   postpone(ms: number): void;
   /** Postpones it, and counts that as a redelivery. */
   rewind(ms: number): void;
@@ -110,7 +112,8 @@ export async function consume(
   const { CRASH, END_BATCH_PROCESS, GROUP_JOIN, REQUEST_TIMEOUT } =
     consumer.events;
   consumer.on(CRASH, ({ payload }) => session.lose(explain(payload.error)));
-  // Left alone, kafkajs would go on asking a frozen broker for minutes, silently.
+  // Left alone, kafkajs would go on asking a frozen broker for minutes,
+  // silently.
   consumer.on(REQUEST_TIMEOUT, () => {
     session.lose(new Error("it has stopped answering"));
   });

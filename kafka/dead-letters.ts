@@ -104,7 +104,8 @@ export function deadLetters(
           fetched.resolve();
         },
       });
-      // We ask each time, since another sweep may cut off what we are waiting for.
+      // We ask each time, since another sweep may cut off what we are waiting
+      // for.
       while (!session.signal.aborted && !finished(await offsets())) {
         await sleep(200, session.signal);
       }

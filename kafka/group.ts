@@ -7,7 +7,9 @@ import type { Session } from "../lib/session.ts";
 import { waitQueueOf } from "../lib/transport.ts";
 import type { Connection } from "./connection.ts";
 
-/** The delay of one of this group's retry topics; undefined for other topics. */
+/**
+ * The delay of one of this group's retry topics; undefined for other topics.
+ */
 export function delayOf(group: string, topic: string): number | undefined {
   const delay = Number(topic.match(/\.retry\.(\d+)$/)?.[1]);
   return topic === waitQueueOf(group, delay) && delay >= 0 ? delay : undefined;

@@ -7,8 +7,8 @@ import RequestQueue from "kafkajs/src/network/requestQueue/index.js";
 import Decoder from "kafkajs/src/protocol/decoder.js";
 
 // With no request waiting, it re-arms a timer with a negative delay, for ever.
-// That prints a TimeoutNegativeWarning and keeps an idle process busy. The timer
-// only serves waiting requests, and adding one arms it again.
+// That prints a TimeoutNegativeWarning and keeps an idle process busy. The
+// timer only serves waiting requests, and adding one arms it again.
 const schedule = RequestQueue.prototype.scheduleCheckPendingRequests;
 RequestQueue.prototype.scheduleCheckPendingRequests = function (
   this: { pending: unknown[] },
@@ -16,9 +16,9 @@ RequestQueue.prototype.scheduleCheckPendingRequests = function (
   if (this.pending.length > 0) schedule.call(this);
 };
 
-// It reads a record's headers with this method, and reduces them to an object by
-// copying that for each one, so a record with very many would stall the fetch for
-// hours. It also mistakes a header named "constructor" for a repeat.
+// It reads a record's headers with this method, and reduces them to an object
+// by copying that for each one, so a record with very many would stall the
+// fetch for hours. It also mistakes a header named "constructor" for a repeat.
 const readHeaders = Decoder.prototype.readVarIntArray;
 Decoder.prototype.readVarIntArray = function (reader: unknown): unknown {
   const list: { key: string; value: unknown }[] = readHeaders.call(

@@ -16,7 +16,8 @@ interface Placed {
 export function toEnvelope({ topic, partition, record }: Placed): Envelope {
   const { MessageId, ...headers }: Envelope["headers"] = record.headers ?? {};
   const id = asText(MessageId ?? "");
-  // An id that isn't one piece of UTF-8 is altered as text, so its bytes stay too.
+  // An id that isn't one piece of UTF-8 is altered as text, so its bytes stay
+  // too.
   if (Array.isArray(MessageId) || id.includes("\uFFFD")) {
     headers.MessageId = MessageId;
   }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// Creates topics that never drop a record. A topic that exists is left as it is.
+// Creates topics that never drop a record. A topic that exists is left as it
+// is.
 
 import kafkajs, { type Admin } from "kafkajs";
 import { sleep } from "../lib/wait.ts";

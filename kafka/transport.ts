@@ -75,7 +75,8 @@ async function receive<T>(
         try {
           await kafka.produce(waitQueueOf(group, delay), record, topic);
         } catch (error) {
-          // A deleted topic comes back empty, and we must forget our place in it.
+          // A deleted topic comes back empty, and we must forget our place in
+          // it.
           if (hasCode(error, /UNKNOWN_TOPIC/)) session.lose(error);
           throw error;
         }
@@ -83,7 +84,9 @@ async function receive<T>(
     };
   }
 
-  /** A record in a retry topic is due its topic's delay after it was written. */
+  /**
+   * A record in a retry topic is due its topic's delay after it was written.
+   */
   function timeUntilDue(fetched: Fetched): number {
     const delay = delayOf(group, fetched.topic);
     if (!delay) return 0;

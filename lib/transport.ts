@@ -13,7 +13,9 @@ import { asText, plainLog } from "./text.ts";
 /** A connection to a broker. `Name` is how that broker names a subscription. */
 export interface Transport<Name = { topic: string }>
   extends Sender, AsyncDisposable {
-  /** Handles messages, one at a time, until the subscription's signal aborts. */
+  /**
+   * Handles messages, one at a time, until the subscription's signal aborts.
+   */
   receive<T>(subscription: Name & Subscription<T>): Promise<void>;
   deadLetters(of: Name & Running): DeadLetters;
   close(): Promise<void>;
@@ -41,7 +43,9 @@ export interface Running {
 
 export interface Subscription<T>
   extends Running, Pick<PumpOptions<T>, "topic" | "parse" | "handler"> {
-  /** The wait before each retry of a deferred message. Default: 10, 20, 30 s. */
+  /**
+   * The wait before each retry of a deferred message. Default: 10, 20, 30 s.
+   */
   delays?: readonly number[];
   /** The wait before a message that was not acked comes again. Default: 1 s. */
   pause?: number;

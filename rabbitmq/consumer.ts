@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MIT
 
-// Ties a channel and its consumers to a session: if either ends, so does the other.
+// Ties a channel and its consumers to a session: if either ends, so does the
+// other.
 
 import type { Channel, Message } from "amqplib";
 import type { Session } from "../lib/session.ts";
 import type { Connection } from "./connection.ts";
 
-/** On its own connection, since RabbitMQ stops reading from a busy publisher's. */
+/**
+ * On its own connection, since RabbitMQ stops reading from a busy publisher's.
+ */
 export async function openChannel(
   rabbit: Connection,
   session: Session,

@@ -24,7 +24,9 @@ export function queue(name: string, more: Queue["arguments"] = {}): Queue {
   };
 }
 
-/** Its viewer acks nothing, for which RabbitMQ would cut it off in 30 minutes. */
+/**
+ * Its viewer acks nothing, for which RabbitMQ would cut it off in 30 minutes.
+ */
 export function deadLetterQueue(source: string): Queue {
   return queue(dlqOf(source), { "x-consumer-timeout": MAX_DELAY });
 }

@@ -47,8 +47,8 @@ async function receive<T>(
   const dlq = deadLetterQueue(topic);
 
   // RabbitMQ's own delivery count takes in restarts, and from 4.3 leaves out
-  // nacks, so we remember what we sent back. This also keeps the id that we gave
-  // a message that had none.
+  // nacks, so we remember what we sent back. This also keeps the id that we
+  // gave a message that had none.
   const nacked = new Map<string, { id: string; times: number }>();
 
   function toDelivery(
@@ -78,7 +78,8 @@ async function receive<T>(
 
       ack: () => settle("ack"),
 
-      // A nack comes straight back, at the head of the queue, so we pause first.
+      // A nack comes straight back, at the head of the queue, so we pause
+      // first.
       async dontAck() {
         const times = redeliveries + 1;
         nacked.set(fingerprint(message), { id: envelope.id, times });
@@ -88,7 +89,8 @@ async function receive<T>(
         settle("nack");
       },
 
-      // RabbitMQ's own dead-lettering can't carry a reason, so we publish a copy.
+      // RabbitMQ's own dead-lettering can't carry a reason, so we publish a
+      // copy.
       copyToDlq: (copy) => rabbit.publish(dlq, publishable(copy)),
 
       // Nobody reads a wait queue. The copy expires there, back to the source.

@@ -19,7 +19,9 @@ function connect(broker: Broker): Promise<Transport> {
     : connectRabbitMq(rabbitmqAddress());
 }
 
-/** Defers the `count` messages that are in the queue, and leaves them waiting. */
+/**
+ * Defers the `count` messages that are in the queue, and leaves them waiting.
+ */
 export async function deferAll(
   broker: Broker,
   topic: string,

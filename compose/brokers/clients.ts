@@ -34,7 +34,9 @@ export function throwawayName(purpose: string): string {
   return `${purpose}.${crypto.randomUUID().slice(0, 8)}`;
 }
 
-/** Deletes a throwaway topic, and the queues and groups that are named for it. */
+/**
+ * Deletes a throwaway topic, and the queues and groups that are named for it.
+ */
 export async function deleteTopic(
   broker: Broker,
   topic: string,

@@ -5,7 +5,9 @@ import { serves } from "./clients.ts";
 import { type Broker, folderOf, start, TITLES } from "./instance.ts";
 import { freePort, isFree, lock } from "./processes.ts";
 
-/** Uses the broker that answers, or starts one. Says why if it can do neither. */
+/**
+ * Uses the broker that answers, or starts one. Says why if it can do neither.
+ */
 export async function ensure(broker: Broker): Promise<boolean> {
   try {
     const address = broker === "kafka"

@@ -28,7 +28,9 @@ export async function cached(
   return folder;
 }
 
-/** Installs from conda-forge. Resolves with undefined if there is no micromamba. */
+/**
+ * Installs from conda-forge. Resolves with undefined if there is no micromamba.
+ */
 export async function fromConda(spec: string): Promise<string | undefined> {
   const micromamba = onPath("micromamba");
   const name = spec.replace("=", "-");

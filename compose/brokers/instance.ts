@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // Starts and stops one broker: in Docker where an engine runs, else as a local
-// process. A note in its folder says what was started, and only that is stopped.
+// process. A note in its folder says what was started, and only that is
+// stopped.
 
 import { createHash } from "node:crypto";
 import {

@@ -49,7 +49,8 @@ export async function prepareRabbitMq(
     RABBITMQ_LOG_BASE: folder,
     RABBITMQ_LOGS: "-",
     RABBITMQ_PID_FILE: join(folder, "pid"),
-    // The script then becomes the server, so the id that we note is the server's.
+    // The script then becomes the server, so the id that we note is the
+    // server's.
     RUNNING_UNDER_SYSTEMD: "true",
   };
   // Erlang would start its name server as a daemon that outlives RabbitMQ.

@@ -76,7 +76,8 @@ for (const transport of TRANSPORTS) {
 
     async function killReceivers(times) {
       for (const _ of range(times)) {
-        // Mostly while it is busy with a copy, which is when a loss would happen.
+        // Mostly while it is busy with a copy, which is when a loss would
+        // happen.
         const cue = random() < 0.7
           ? /^received \d+ (reject|defer)/
           : /^received/;

@@ -17,7 +17,9 @@ export const TRANSPORTS = [...BROKERS, "embedded"];
 /** Short, but no shorter than a stock Kafka allows. */
 export const SESSION_TIMEOUT = 6000;
 
-/** Registers a test for each transport. It gets a new place, and its cleanup. */
+/**
+ * Registers a test for each transport. It gets a new place, and its cleanup.
+ */
 export function testOn(transports, name, body) {
   for (const transport of transports) {
     Deno.test(`${transport}: ${name}`, async () => {
@@ -74,7 +76,9 @@ export async function newPlace(transport, address) {
       }
     },
 
-    /** Starts a receiver in this process. `seen` is what its handler was given. */
+    /**
+     * Starts a receiver in this process. `seen` is what its handler was given.
+     */
     async listen(handler = () => {}, more = {}) {
       const { delays = [200], via = broker, ...rest } = more;
       delays.forEach((delay) => delaysUsed.add(delay));
@@ -115,7 +119,9 @@ export async function newPlace(transport, address) {
 
     dlq: (more) => broker.deadLetters({ topic, log: memoryLog(), ...more }),
 
-    /** Everything in the DLQ, once it has `count` letters and has gone quiet. */
+    /**
+     * Everything in the DLQ, once it has `count` letters and has gone quiet.
+     */
     async letters(count, more) {
       const [stop, log, letters] = [new AbortController(), memoryLog(), []];
       const done = place.dlq({ log, signal: stop.signal, ...more })

@@ -48,8 +48,8 @@ for (
     ["retry.200", DeferMessageAction],
   ]
 ) {
-  // A message that has been through the wait queue goes on to the DLQ, so either
-  // way the DLQ shows whether the copy was stored.
+  // A message that has been through the wait queue goes on to the DLQ, so
+  // either way the DLQ shows whether the copy was stored.
   const handler = ({ body }) => body !== "next" && Promise.reject(new Action());
   const dead = async (place, count) =>
     (await place.letters(count)).map(({ body }) => text(body));

@@ -38,7 +38,8 @@ for (
     async (place) => {
       const stuck = job(2, "dontAck", { failures: 99, takes });
       await place.send(job(1, "ok"), stuck, job(3, "ok"));
-      // The other transports pause in memory, and this shows that they cut it short.
+      // The other transports pause in memory, and this shows that they cut it
+      // short.
       const pause = place.transport === "embedded" ? 1000 : 3_600_000;
       const first = place.worker({ pause, delays: [] });
       await first.prints(cue);

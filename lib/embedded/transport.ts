@@ -3,7 +3,7 @@
 // What ack, reject, defer and don't-ack mean with no broker: a durable queue in
 // one SQLite file, which processes on one machine can share.
 
-// deno-lint-ignore-file require-await -- SQLite is synchronous, a Transport isn't.
+// deno-lint-ignore-file require-await -- SQLite is synchronous.
 
 import { setImmediate as breathe } from "node:timers/promises";
 import { deadLettersIn } from "../dead-letters.ts";

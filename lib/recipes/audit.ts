@@ -31,7 +31,8 @@ export function audit<T>(
     try {
       await sender.send(topic ?? `${message.topic}.audit`, copy);
     } catch (cause) {
-      // The message did nothing wrong, so no outer wrapper may reject or drop it.
+      // The message did nothing wrong, so no outer wrapper may reject or drop
+      // it.
       const why = `its audit copy was not stored: ${errorText(cause)}`;
       throw new DontAckAction(why, { cause });
     }

@@ -38,7 +38,9 @@ export interface InOrderOptions<T> {
 }
 
 export interface InOrder<T> extends Handler<T> {
-  /** Works through a key, by default the next in turn, up to its first failure. */
+  /**
+   * Works through a key, by default the next in turn, up to its first failure.
+   */
   retry(key?: string): Promise<void>;
   /** How many messages are parked. */
   parked(): number;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// Each handled greeting leaves a copy on "greetings.audit". A rejected one doesn't.
+// Each handled greeting leaves a copy on "greetings.audit". A rejected one
+// doesn't.
 
 import { connect } from "../../embedded/transport.ts";
 import { type Greeting, parseGreeting as parse } from "../../greeting.ts";
