@@ -90,7 +90,8 @@ async function receive<T>(
   function timeUntilDue(fetched: Fetched): number {
     const delay = delayOf(group, fetched.topic);
     if (!delay) return 0;
-    return Math.min(delay, +fetched.record.timestamp + delay - Date.now());
+    const written = +fetched.record.timestamp + 1; // It is rounded down.
+    return Math.min(delay, written + delay - Date.now());
   }
 
   const { broker } = kafka;
