@@ -40,6 +40,11 @@ for (const broker of brokers) {
       bare: true,
     });
   }
+  if (broker === "rabbitmq") {
+    const ours = { ...fast, rejectEvery: 10 };
+    const bare = { ...ours, bare: true, twoConnections: true };
+    await rates(broker, "the same, bare on two connections", ours, bare);
+  }
   await rates(broker, "1,000 deferred wait", { ...fast, waiting: 1000 }, fast);
 
   const runs: number[][] = [];

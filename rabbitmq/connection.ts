@@ -2,7 +2,6 @@
 
 // Connecting, and publishing so that "confirmed" means "stored".
 
-import { Buffer } from "node:buffer";
 import amqplib, {
   type ChannelModel,
   type ConfirmChannel,
@@ -10,6 +9,7 @@ import amqplib, {
   type SocketOptions,
 } from "amqplib";
 import { type Envelope, errorText } from "../lib/pump.ts";
+import { asBuffer } from "../lib/text.ts";
 import { checkWhole, connectError } from "../lib/transport.ts";
 import { within } from "../lib/wait.ts";
 import { declare, type Queue } from "./queues.ts";
@@ -134,7 +134,7 @@ function confirmed(
 ): Promise<void> {
   const before = returned.get(queue);
   const ours = { headers, messageId: id, persistent: true, mandatory: true };
-  const content = Buffer.from(body ?? []);
+  const content = asBuffer(body ?? new Uint8Array());
   return new Promise((resolve, reject) => {
     channel.sendToQueue(queue, content, { ...properties, ...ours }, (error) => {
       if (error) reject(error);

@@ -50,20 +50,9 @@ export function toEnvelope(
  * for that, so we cut what doesn't fit, largest first, and name it in a header.
  */
 export function publishable(copy: Envelope): Envelope {
-  const cut: string[] = [];
-  const sized = Object.entries(copy.headers).map(([name, value]) => {
-    const size = sizeOf({ [name]: value });
-    return { name, size, rank: OURS.test(name) && size < 4000 ? 0 : size };
-  });
+  const cut = sizeOf(copy.headers) > HEADER_ROOM ? overflow(copy.headers) : [];
   const headers = { ...copy.headers };
-  let room = HEADER_ROOM;
-  for (const { name, size } of sized.sort((a, b) => a.rank - b.rank)) {
-    if (size <= room) room -= size;
-    else {
-      delete headers[name];
-      cut.push(name);
-    }
-  }
+  for (const name of cut) delete headers[name];
 
   const properties = { ...copy.properties };
   for (const [name, value] of Object.entries(properties)) {
@@ -75,6 +64,18 @@ export function publishable(copy: Envelope): Envelope {
   if (cut.length > 0) headers.CutHeaders = cut.join(", ").slice(0, 500);
   const id = isShort(copy.id) ? copy.id : copy.id.slice(0, 85);
   return { ...copy, id, headers, properties };
+}
+
+/** The headers that are left over once ours, then the smallest, have room. */
+function overflow(headers: Envelope["headers"]): string[] {
+  const sized = Object.entries(headers).map(([name, value]) => {
+    const size = sizeOf({ [name]: value });
+    return { name, size, rank: OURS.test(name) && size < 4000 ? 0 : size };
+  });
+  let used = 0;
+  return sized.sort((a, b) => a.rank - b.rank)
+    .filter(({ size }) => (used += size) > HEADER_ROOM)
+    .map(({ name }) => name);
 }
 
 /** Names and properties hold 255 bytes; invalid UTF-8 grows when it is read. */

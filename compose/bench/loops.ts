@@ -4,6 +4,7 @@
 // that is already full. The clock runs from "ready" to the last message.
 
 import { resourceUsage } from "node:process";
+import type { ConfirmChannel } from "amqplib";
 import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
 import { parseGreeting as parse } from "../../lib/greeting.ts";
 import { rejectMessageOnError } from "../../lib/pump.ts";
@@ -17,6 +18,8 @@ export interface Job {
   topic: string;
   count: number;
   rejectEvery?: number;
+  /** Whether the bare amqplib loop publishes on a second connection. */
+  twoConnections?: boolean;
   delays: number[];
 }
 
@@ -88,8 +91,10 @@ async function bareKafka(): Promise<void> {
 async function bareRabbitMq(): Promise<void> {
   const { default: amqplib } = await import("amqplib");
   const { url } = rabbitmqAddress();
-  const connection = await amqplib.connect(url, { noDelay: true });
-  const channel = await connection.createConfirmChannel();
+  const open = async (): Promise<ConfirmChannel> =>
+    (await amqplib.connect(url, { noDelay: true })).createConfirmChannel();
+  const channel = await open();
+  const publisher = job.twoConnections ? await open() : channel;
   stop = () => Deno.exit();
   await channel.prefetch(prefetch!);
   let previous = Promise.resolve(); // One message at a time, as in the pump.
@@ -98,12 +103,12 @@ async function bareRabbitMq(): Promise<void> {
       try {
         work(parse(message!.content));
       } catch {
-        channel.sendToQueue(
+        publisher.sendToQueue(
           dlqOf(topic),
           message!.content,
           message!.properties,
         );
-        await channel.waitForConfirms();
+        await publisher.waitForConfirms();
       }
       channel.ack(message!);
     });
