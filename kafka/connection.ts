@@ -9,6 +9,7 @@ import kafkajs, {
   type ConsumerConfig,
   type Kafka,
   type KafkaConfig,
+  type LogEntry,
   type Producer,
   type ProducerConfig,
   type ProducerRecord,
@@ -107,6 +108,7 @@ export class Connection {
   consumer(
     groupId: string,
     maxWaitTimeInMs: number,
+    onConnectionError: (error: Error) => void,
   ): { consumer: Consumer; heartbeatInterval: number } {
     const given = this.#options.consumer;
     const { sessionTimeout = 10_000 } = given ?? {};
@@ -123,7 +125,15 @@ export class Connection {
         restartOnFailure: () => Promise.resolve(false),
       },
     };
-    const consumer = this.#client().consumer(config);
+    // kafkajs has no event for a failed connection: it only logs one.
+    const logging = this.#options.logLevel || this.#options.logCreator ? {} : {
+      logLevel: kafkajs.logLevel.ERROR,
+      logCreator: () => ({ log: { message } }: LogEntry) => {
+        if (!/^Connection (error|timeout)/.test(message)) return;
+        onConnectionError(new Error(message.replace(/: $/, "")));
+      },
+    };
+    const consumer = this.#client(logging).consumer(config);
     return { consumer, heartbeatInterval: config.heartbeatInterval };
   }
 
@@ -167,12 +177,13 @@ export class Connection {
   }
 
   /** Never shared, since consumers that share one also share their offsets. */
-  #client(): Kafka {
+  #client(more: Partial<KafkaConfig> = {}): Kafka {
     return new kafkajs.Kafka({
       clientId: "pump",
       connectionTimeout: 3000,
       logLevel: kafkajs.logLevel.NOTHING,
       ...this.#options,
+      ...more,
       retry: { ...RETRY, ...this.#options.retry },
     });
   }

@@ -49,9 +49,11 @@ export async function consume(
 ): Promise<void> {
   const { group, topics, settled, peek = false } = reader;
   const pauses = new Pauses();
+  let joined = false; // Until then, kafkajs may be trying one broker after another.
   const { consumer, heartbeatInterval } = kafka.consumer(
     group,
     pauses.fetchWait,
+    (error) => joined && session.lose(error),
   );
   const rewound = new Map<string, { offset: string; times: number }>();
 
@@ -133,5 +135,6 @@ export async function consume(
   if (session.signal.aborted) return;
   const autoCommit = !peek;
   await consumer.run({ eachBatch, eachBatchAutoResolve: false, autoCommit });
+  joined = true;
   session.ready();
 }

@@ -14,6 +14,7 @@ import {
   DontAckAction,
   rejectMessageOnError,
 } from "../../lib/pump.ts";
+import { freePort } from "../brokers/processes.ts";
 import { connectTo } from "./connect.js";
 import {
   greeting,
@@ -240,21 +241,45 @@ test("Ctrl-C ends a receiver that is still waiting to join", async (place) => {
   assertEquals((await members(admin, place.topic)).length, 2); // Still not joined.
 });
 
-test("a receiver says so when its broker stops answering, and recovers", async (place) => {
-  const sockets = [];
-  function socketFactory({ host, port, onConnect }) {
-    sockets.push(createConnection({ host, port }, onConnect));
-    return sockets.at(-1);
-  }
-  const options = { ...place.options, socketFactory, requestTimeout: 3000 };
-  const via = place.stack.use(await connectTo("kafka", options));
-  const receiver = await place.listen(() => {}, { via });
-  await sleep(500);
-  for (const socket of sockets) socket.removeAllListeners("data");
-  await receiver.logs(/^reconnecting .* stopped answering/);
-  await place.send("a");
-  await receiver.sees(1);
-});
+for (
+  const [fault, cause, line] of [
+    [
+      "stops answering",
+      (s) => s.removeAllListeners("data"),
+      /stopped answering/,
+    ],
+    [
+      "drops it",
+      (s) => s.destroy(new Error("reset")),
+      /Connection error: reset/,
+    ],
+  ]
+) {
+  test(`a receiver says so when its broker ${fault}, and recovers`, async (place) => {
+    const sockets = [];
+    function socketFactory({ host, port, onConnect }) {
+      sockets.push(createConnection({ host, port }, onConnect));
+      return sockets.at(-1);
+    }
+    // The first broker in the list is down, which must not matter.
+    const brokers = [`127.0.0.1:${freePort()}`, ...place.options.brokers];
+    const options = {
+      ...place.options,
+      brokers,
+      socketFactory,
+      requestTimeout: 3000,
+    };
+    const via = place.stack.use(await connectTo("kafka", options));
+    const receiver = await place.listen(() => {}, { via });
+    await sleep(1500);
+    assertEquals(receiver.lines.length, 1);
+    sockets.forEach(cause);
+    await receiver.logs(line);
+    await receiver.logs(/^waiting/, 2);
+    await place.send("a");
+    await receiver.sees(1);
+  });
+}
 
 test("one group on two topics is refused", async (place) => {
   const group = `${place.topic}.shared`;
