@@ -73,6 +73,8 @@ export function connectError(
   return new UnreachableError(text, { cause });
 }
 
+export const DEFAULT_DELAYS: readonly number[] = [10_000, 20_000, 30_000];
+
 /** The longest timer that JavaScript and RabbitMQ can both set: 24.8 days. */
 export const MAX_DELAY = 2 ** 31 - 1;
 
@@ -83,7 +85,7 @@ export const waitQueueOf = (name: string, delay: number): string =>
 /** Fills in the defaults, and refuses a mistake before a message meets it. */
 export function checked<T>(given: Subscription<T>): Required<Subscription<T>> {
   const { topic, parse, handler } = given;
-  const { delays = [10_000, 20_000, 30_000], pause = 1000 } = given;
+  const { delays = DEFAULT_DELAYS, pause = 1000 } = given;
   checkFunctions({ parse, handler });
   for (const delay of delays) checkWhole("each of delays", delay);
   checkWhole("pause", pause);

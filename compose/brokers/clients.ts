@@ -5,7 +5,12 @@
 import amqplib from "amqplib";
 import { Connection } from "../../kafka/connection.ts";
 import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
-import { dlqOf, UnreachableError, waitQueueOf } from "../../lib/transport.ts";
+import {
+  DEFAULT_DELAYS,
+  dlqOf,
+  UnreachableError,
+  waitQueueOf,
+} from "../../lib/transport.ts";
 import { connect as connectRabbitMq } from "../../rabbitmq/transport.ts";
 import type { Broker } from "./instance.ts";
 
@@ -46,7 +51,9 @@ export async function deleteTopic(
     const connection = await amqplib.connect(rabbitmqAddress().url);
     const channel = await connection.createChannel();
     // AMQP can't list queues, so we are told the delays.
-    const waits = delays.map((delay) => waitQueueOf(topic, delay));
+    const waits = [...delays, ...DEFAULT_DELAYS].map((delay) =>
+      waitQueueOf(topic, delay)
+    );
     for (const name of [...waits, topic, dlqOf(topic)]) {
       await channel.deleteQueue(name);
     }
