@@ -129,32 +129,40 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
     TRANSPORTS,
     `${signal} during a replay loses nothing`,
     async (place) => {
-      const all = await fill(place, 1000);
-      const receiver = await place.listen();
+      // The letter in the middle is reported, and that is the cue for the signal.
+      for (const n of range(601)) {
+        const headers = n === 301 ? { ReplayCount: 5 } : {};
+        const letter = { id: `${n}`, body: `${n}`, key: "k", headers };
+        await place.broker.send(`${place.topic}.dlq`, {
+          ...letter,
+          copyOf: place.topic,
+        });
+      }
       const job = JSON.stringify([place.transport, place.options, place.topic]);
-      const replay = place.stack.use(
+      await place.stack.use(
         new Script([
           "eval",
           `
       import { connectTo } from "./compose/tests/connect.js";
       import { run } from "./lib/script.ts";
       const [transport, options, topic] = ${job};
+      const log = { info() {}, warn: () => Deno.kill(Deno.pid, "${signal}") };
       await run(async (signal) => {
         const broker = await connectTo(transport, options);
-        await broker.deadLetters({ topic, signal }).replay();
+        await broker.deadLetters({ topic, log, signal }).replay();
       });`,
         ]),
-      );
-      await receiver.sees(1);
-      await replay.stop(signal);
-      const rest = await place.dlq().replay();
-      assert(rest > 0, "the replay ended before it was interrupted");
+      ).exited;
+
+      const receiver = await place.listen();
+      await receiver.sees(300);
+      assert(await place.dlq().replay() > 0, "it wasn't interrupted");
       await until(
         "every letter",
-        () => new Set(receiver.bodies()).size === 1000,
+        () => new Set(receiver.bodies()).size === 600,
       );
-      if (signal === "SIGINT") assertEquals(receiver.bodies().sort(), all);
-      assertEquals(await place.letters(0), []);
+      if (signal === "SIGINT") assertEquals(receiver.seen.length, 600);
+      assertEquals(ids(await place.letters(1)), ["301"]);
     },
   );
 }

@@ -40,7 +40,7 @@ for (
       await place.send(job(1, "ok"), stuck, job(3, "ok"));
       // The other transports pause in memory, and this shows that they cut it
       // short.
-      const pause = place.transport === "embedded" ? 1000 : 3_600_000;
+      const pause = place.transport === "embedded" ? 4000 : 3_600_000;
       const first = place.worker({ pause, delays: [] });
       await first.prints(cue);
       assertEquals(await first.stop(), 0);
