@@ -151,7 +151,12 @@ export class Connection {
     const sent = producer.then((connected) => connected.send(record));
     this.#sending.add(sent);
     try {
-      await sent;
+      // kafkajs skips a record that has nowhere to go, and calls that success.
+      if ((await sent).length === 0) {
+        throw new Error(
+          "the partitioner chose a partition that the topic lacks",
+        );
+      }
     } catch (error) {
       // A producer that has seen a broker or a topic vanish may never recover.
       if (this.#producer === producer) this.close();

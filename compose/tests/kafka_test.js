@@ -295,3 +295,25 @@ test("one group on two topics is refused", async (place) => {
   await assertRejects(second, Error, "give each topic a group of its own");
   await first.stop().catch(() => {});
 });
+
+test("a partitioner that picks a missing partition loses nothing", async (place) => {
+  const producer = { createPartitioner: () => () => 7 };
+  const via = place.stack.use(
+    await connectTo("kafka", { ...place.options, producer }),
+  );
+  await place.send("a");
+  const receiver = await place.listen(rejectMessageOnError(fail), { via });
+  await receiver.logs(/^(not acked|rejected)/);
+  assertMatch(
+    receiver.lines[1],
+    /^not acked .*a partition that the topic lacks/,
+  );
+  await receiver.stop();
+  await assertRejects(
+    () => via.send(place.topic, { body: "b" }),
+    Error,
+    "partition",
+  );
+  await place.listen(rejectMessageOnError(fail));
+  assertEquals((await place.letters(1)).map(({ body }) => text(body)), ["a"]);
+});
