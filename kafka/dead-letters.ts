@@ -4,7 +4,7 @@
 
 import { deadLettersIn, type Visit } from "../lib/dead-letters.ts";
 import type { Envelope } from "../lib/pump.ts";
-import { runSession, type Session, stayConnected } from "../lib/session.ts";
+import { runToEnd, type Session, stayConnected } from "../lib/session.ts";
 import {
   type DeadLetters,
   dlqOf,
@@ -90,7 +90,7 @@ export function deadLetters(
       );
 
     if (finished(atStart)) return [];
-    const why = await runSession(async (session) => {
+    await runToEnd(async (session) => {
       await peek(session, {
         onBatchEnd: pass,
         async onRecord(fetched) {
@@ -109,9 +109,7 @@ export function deadLetters(
       while (!session.signal.aborted && !finished(await offsets())) {
         await sleep(200, session.signal);
       }
-      session.lose("finished");
     }, signal);
-    if (why !== "finished" && !signal.aborted) throw why;
     return [...reached].map(([partition, n]) => ({
       partition,
       offset: `${n}`,

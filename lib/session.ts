@@ -53,8 +53,21 @@ export async function stayConnected(
   }
 }
 
+/** Runs a job that has an end in one session, and throws if that is lost. */
+export async function runToEnd(
+  job: (session: Session) => Promise<void>,
+  stop: AbortSignal,
+): Promise<void> {
+  const finished = Symbol();
+  const why = await runSession(async (session) => {
+    await job(session);
+    session.lose(finished);
+  }, stop);
+  if (why !== finished && !stop.aborted) throw why;
+}
+
 /** Resolves with why the session ended, or throws what a task threw. */
-export async function runSession(
+async function runSession(
   open: (session: Session) => Promise<void>,
   stop: AbortSignal,
   onReady: () => void = () => {},

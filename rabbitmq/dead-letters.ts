@@ -5,7 +5,7 @@
 import type { Channel } from "amqplib";
 import { deadLettersIn, type Visit } from "../lib/dead-letters.ts";
 import type { Envelope } from "../lib/pump.ts";
-import { runSession, type Session, stayConnected } from "../lib/session.ts";
+import { runToEnd, type Session, stayConnected } from "../lib/session.ts";
 import {
   type DeadLetters,
   dlqOf,
@@ -51,7 +51,7 @@ export function deadLetters(
 
   // A letter that stays is held until the end, and then goes back to its place.
   async function sweep(visit: Visit): Promise<void> {
-    const why = await runSession(async (session) => {
+    await runToEnd(async (session) => {
       const channel = await openChannel(rabbit, session);
       let left = await claim(channel, session);
       while (left-- > 0 && !session.signal.aborted) {
@@ -61,9 +61,7 @@ export function deadLetters(
           else if (await visit(toEnvelope(message))) channel.ack(message);
         });
       }
-      session.lose("finished");
     }, signal);
-    if (why !== "finished" && !signal.aborted) throw why;
   }
 
   /** Resolves with the number of letters, once nobody else is holding any. */
