@@ -8,7 +8,7 @@ import kafkajs from "kafkajs";
 import { Connection } from "../../kafka/connection.ts";
 import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
 import { dlqOf } from "../../lib/transport.ts";
-import { declare, queue } from "../../rabbitmq/queues.ts";
+import { deadLetterQueue, declare, queue } from "../../rabbitmq/queues.ts";
 import type { Broker } from "../brokers/instance.ts";
 
 const BATCH = 1000;
@@ -32,9 +32,8 @@ export async function fill(
   if (broker === "rabbitmq") {
     const connection = await amqplib.connect(rabbitmqAddress().url);
     const channel = await connection.createConfirmChannel();
-    for (const name of [topic, dlqOf(topic)]) {
-      await declare(channel, queue(name));
-    }
+    await declare(channel, queue(topic));
+    await declare(channel, deadLetterQueue(topic));
     for (const batch of batches(count)) {
       for (const { id, body } of batch) {
         channel.sendToQueue(topic, body, { messageId: id, persistent: true });

@@ -3,7 +3,7 @@
 // Plays one sample: its three scripts, on a throwaway topic.
 
 import { sleep } from "../../lib/wait.ts";
-import { deleteTopic } from "../brokers/clients.ts";
+import { deleteTopic, throwawayName } from "../brokers/clients.ts";
 import type { Broker } from "../brokers/instance.ts";
 import { type Line, Script } from "./script.ts";
 import { COUNT, DELAYS, type Sample, type Transcript } from "./story.ts";
@@ -22,7 +22,7 @@ export async function setScene(
   sample: Sample,
   onLine?: (role: Role, line: Line) => void,
 ): Promise<Scene> {
-  const topic = `demo.${crypto.randomUUID().slice(0, 8)}`;
+  const topic = throwawayName("demo");
   const folder = stage === "embedded" ? await Deno.makeTempDir() : "";
   const scripts: Script[] = [];
   return {

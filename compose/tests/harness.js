@@ -2,6 +2,7 @@
 
 // A throwaway topic on any transport, and ways to send to it and look at it.
 
+import { cpSync } from "node:fs";
 import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
 import { memoryLog, text } from "../../lib/fakes.ts";
 import { asText } from "../../lib/text.ts";
@@ -9,6 +10,7 @@ import { sleep } from "../../lib/wait.ts";
 import { deleteTopic, throwawayName } from "../brokers/clients.ts";
 import { BROKERS } from "../brokers/instance.ts";
 import { Script } from "../demo/script.ts";
+import { ROOT } from "../paths.ts";
 import { connectTo } from "./connect.js";
 
 export { BROKERS, sleep };
@@ -36,6 +38,12 @@ export async function until(what, check, patience = 60_000) {
     await sleep(20);
   }
   throw new Error(`Timed out waiting for ${what}`);
+}
+
+/** What a clone holds, with any changes that are not yet committed. */
+export function copyProject(to) {
+  const filter = (path) => !/^\/\.(git|cache)$/.test(path.slice(ROOT.length));
+  cpSync(ROOT, to, { recursive: true, filter });
 }
 
 export const range = (n) => Array.from({ length: n }, (_, i) => i + 1);

@@ -2,7 +2,7 @@
 
 // Someone else's service, outside this checkout, with the pump as a dependency.
 
-import { copyFileSync, cpSync, mkdirSync, writeFileSync } from "node:fs";
+import { copyFileSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import config from "../../deno.json" with { type: "json" };
@@ -11,7 +11,14 @@ import { Script } from "../demo/script.ts";
 import { read } from "../docs/blocks.ts";
 import { ROOT } from "../paths.ts";
 import { connectTo } from "./connect.js";
-import { BROKERS, header, range, testOn, until } from "./harness.js";
+import {
+  BROKERS,
+  copyProject,
+  header,
+  range,
+  testOn,
+  until,
+} from "./harness.js";
 import { rawKafka, rawRabbit } from "./raw.js";
 
 let home, node20;
@@ -30,9 +37,7 @@ Deno.test.beforeAll(async () => {
   });
   node20 = join(home, "npm/node_modules/node/bin/node");
 
-  // What a clone holds, with any changes that are not yet committed.
-  const filter = (path) => !/^\/\.(git|cache)$/.test(path.slice(ROOT.length));
-  cpSync(ROOT, join(home, "clone"), { recursive: true, filter });
+  copyProject(join(home, "clone"));
   writeFileSync(join(home, "linked/deno.json"), '{"links":["../clone"]}');
 });
 

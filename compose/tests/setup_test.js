@@ -3,7 +3,6 @@
 // up, down and demo, each in a copy of the project with a space in its path.
 
 import {
-  cpSync,
   existsSync,
   mkdirSync,
   readFileSync,
@@ -19,13 +18,12 @@ import { RABBITMQ_VERSION } from "../brokers/local-rabbitmq.ts";
 import { freePort, isFree } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { read } from "../docs/blocks.ts";
-import { CACHE, ROOT } from "../paths.ts";
-import { BROKERS, sleep } from "./harness.js";
+import { CACHE } from "../paths.ts";
+import { BROKERS, copyProject, sleep } from "./harness.js";
 
 async function copyOfProject() {
   const root = await Deno.makeTempDir({ prefix: "my samples " });
-  const filter = (path) => !/^\/\.(git|cache)$/.test(path.slice(ROOT.length));
-  cpSync(ROOT, root, { recursive: true, filter });
+  copyProject(root);
   mkdirSync(join(root, ".cache/bin"), { recursive: true });
   const ports = [freePort(), freePort()];
   const project = {
