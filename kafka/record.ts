@@ -33,9 +33,8 @@ export function toRecord({ id, body, key, headers }: Envelope): Message {
   const all: Record<string, unknown> = { MessageId: id, ...headers };
   for (const [name, value] of Object.entries(all)) {
     if (value === undefined) delete all[name];
-    else {all[name] = Array.isArray(value)
-        ? value.map(toHeader)
-        : toHeader(value);}
+    else if (Array.isArray(value)) all[name] = value.map(toHeader);
+    else all[name] = toHeader(value);
   }
   return {
     key: key && asBuffer(key),

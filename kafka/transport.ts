@@ -75,8 +75,7 @@ async function receive<T>(
         try {
           await kafka.produce(waitQueueOf(group, delay), record, topic);
         } catch (error) {
-          // A deleted topic comes back empty, and we must forget our place in
-          // it.
+          // A deleted topic comes back empty, so we must forget our place.
           if (hasCode(error, /UNKNOWN_TOPIC/)) session.lose(error);
           throw error;
         }

@@ -78,8 +78,7 @@ async function receive<T>(
 
       ack: () => settle("ack"),
 
-      // A nack comes straight back, at the head of the queue, so we pause
-      // first.
+      // A nack comes straight back, at the queue's head, so we pause first.
       async dontAck() {
         const times = redeliveries + 1;
         nacked.set(fingerprint(message), { id: envelope.id, times });
@@ -89,8 +88,7 @@ async function receive<T>(
         settle("nack");
       },
 
-      // RabbitMQ's own dead-lettering can't carry a reason, so we publish a
-      // copy.
+      // RabbitMQ's own dead-lettering can't carry a reason, so we copy.
       copyToDlq: (copy) => rabbit.publish(dlq, publishable(copy)),
 
       // Nobody reads a wait queue. The copy expires there, back to the source.
