@@ -40,11 +40,6 @@ for (const broker of brokers) {
       bare: true,
     });
   }
-  if (broker === "rabbitmq") {
-    const ours = { ...fast, rejectEvery: 10 };
-    const bare = { ...ours, bare: true, twoConnections: true };
-    await rates(broker, "the same, bare on two connections", ours, bare);
-  }
   await rates(broker, "1,000 deferred wait", { ...fast, waiting: 1000 }, fast);
 
   const runs: number[][] = [];
@@ -52,7 +47,7 @@ for (const broker of brokers) {
     runs.push(await onTopic(broker, (topic) => lateness(broker, topic, 1000)));
   }
   const earliest = Math.min(...runs.flat());
-  const p99 = median(runs.map((late) => late[Math.floor(late.length * 0.99)]));
+  const p99 = median(runs.map((late) => quantile(late, 0.99)));
   report(
     "a 1 s deferral is late by",
     `${(p99 / 10).toFixed(1)}% at p99; never less than ${
@@ -75,21 +70,21 @@ async function rates(
   beside: Side,
 ): Promise<void> {
   const rounds = await compare(broker, ours, beside);
-  const ratio = median(rounds.map(([a, b]) => b.ms / a.ms));
+  const ratios = rounds.map(([a, b]) => b.ms / a.ms);
+  const [low, ratio, high] = [0.25, 0.5, 0.75].map((q) => quantile(ratios, q));
   const rate = Math.round(COUNT / median(rounds.map(([a]) => a.ms)) * 1000);
-  const figure = `${ratio.toFixed(2)} (${rate}/s, ${rounds.length} rounds)`;
+  const figure = `${ratio.toFixed(3)} (${rate}/s; ${rounds.length} rounds, ` +
+    `quartiles ${low.toFixed(2)} and ${high.toFixed(2)})`;
   report(name, figure, ratio >= 0.9);
 }
 
-/** Short rounds are noisy, so we go on for a minute: from 3 rounds up to 21. */
+/** Rounds are noisy, so we go on for two minutes: an odd number, 3 to 31. */
 async function compare(broker: Broker, ...sides: Side[]): Promise<Result[][]> {
   const rounds: Result[][] = [];
-  const enough = Date.now() + 60_000;
-  for (
-    let n = 0;
-    n < 3 || n % 2 === 0 || (n < 21 && Date.now() < enough);
-    n++
-  ) {
+  const enough = Date.now() + 120_000;
+  const more = (n: number): boolean =>
+    n < 3 || n % 2 === 0 || (n < 31 && Date.now() < enough);
+  for (let n = 0; more(n); n++) {
     const round: Result[] = [];
     for (const i of n % 2 ? [1, 0] : [0, 1]) {
       round[i] = await measure(broker, sides[i]);
@@ -123,7 +118,11 @@ function onTopic<T>(
 }
 
 function median(values: number[]): number {
-  return values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
+  return quantile(values, 0.5);
+}
+
+function quantile(values: number[], share: number): number {
+  return values.toSorted((a, b) => a - b)[Math.floor(values.length * share)];
 }
 
 function report(name: string, figure: string, met: boolean): void {

@@ -4,7 +4,6 @@
 // that is already full. The clock runs from "ready" to the last message.
 
 import { resourceUsage } from "node:process";
-import type { ConfirmChannel } from "amqplib";
 import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
 import { parseGreeting as parse } from "../../lib/greeting.ts";
 import { rejectMessageOnError } from "../../lib/pump.ts";
@@ -18,8 +17,6 @@ export interface Job {
   topic: string;
   count: number;
   rejectEvery?: number;
-  /** Whether the bare amqplib loop publishes on a second connection. */
-  twoConnections?: boolean;
   delays: number[];
 }
 
@@ -91,10 +88,8 @@ async function bareKafka(): Promise<void> {
 async function bareRabbitMq(): Promise<void> {
   const { default: amqplib } = await import("amqplib");
   const { url } = rabbitmqAddress();
-  const open = async (): Promise<ConfirmChannel> =>
-    (await amqplib.connect(url, { noDelay: true })).createConfirmChannel();
-  const channel = await open();
-  const publisher = job.twoConnections ? await open() : channel;
+  const connection = await amqplib.connect(url, { noDelay: true });
+  const channel = await connection.createConfirmChannel();
   stop = () => Deno.exit();
   await channel.prefetch(prefetch!);
   let previous = Promise.resolve(); // One message at a time, as in the pump.
@@ -103,12 +98,9 @@ async function bareRabbitMq(): Promise<void> {
       try {
         work(parse(message!.content));
       } catch {
-        publisher.sendToQueue(
-          dlqOf(topic),
-          message!.content,
-          message!.properties,
-        );
-        await publisher.waitForConfirms();
+        const { content, properties } = message!;
+        channel.sendToQueue(dlqOf(topic), content, properties);
+        await channel.waitForConfirms();
       }
       channel.ack(message!);
     });
