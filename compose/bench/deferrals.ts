@@ -38,7 +38,7 @@ export async function deferAll(
   await transport.receive({ topic, parse, handler, delays, log, signal });
 }
 
-/** How many ms after `delay` each of 300 deferred messages returned, sorted. */
+/** How many ms after `delay` each of 300 deferred messages returned. */
 export async function lateness(
   broker: Broker,
   topic: string,
@@ -67,5 +67,5 @@ export async function lateness(
     transport.receive({ topic, parse, handler, delays, log, signal }),
     send(),
   ]);
-  return late.sort((a, b) => a - b);
+  return late;
 }
