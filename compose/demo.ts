@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { ensure } from "./brokers/ensure.ts";
-import { BROKERS, TITLES } from "./brokers/instance.ts";
+import { BROKERS, TITLES } from "./brokers/kinds.ts";
 import { choose } from "./choose.ts";
 import { play, setScene, type Stage } from "./demo/play.ts";
 import type { Line } from "./demo/script.ts";

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-import { BROKERS, folderOf, stop, TITLES } from "./brokers/instance.ts";
+import { folderOf, stop } from "./brokers/instance.ts";
+import { BROKERS, TITLES } from "./brokers/kinds.ts";
 import { choose } from "./choose.ts";
 
 const chosen = choose("down", BROKERS);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { ensure } from "./brokers/ensure.ts";
-import { BROKERS } from "./brokers/instance.ts";
+import { BROKERS } from "./brokers/kinds.ts";
 import { choose } from "./choose.ts";
 
 const chosen = choose("up", BROKERS);

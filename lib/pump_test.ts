@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { bytes, memoryLog, message, seeded, text } from "./fakes.ts";
+import { bytes, memoryLog, message, seeded, text } from "./tests/fakes.ts";
 import {
   AckAction,
   ackOnError,
@@ -10,12 +10,12 @@ import {
   DontAckAction,
   dontAckOnError,
   type Envelope,
-  errorText,
   type Handler,
   pump,
   RejectMessageAction,
   rejectMessageOnError,
 } from "./pump.ts";
+import { errorText } from "./values.ts";
 
 const WRAPPERS = [
   [rejectMessageOnError, RejectMessageAction],
@@ -82,7 +82,11 @@ Deno.test("reject copies to the DLQ, then acks", async () => {
     throwing(new RejectMessageAction("no such customer")),
   );
   assertEquals(steps, ["dlq", "ack"]);
-  const { RejectionTimestamp, ...headers } = copy.headers;
+  const { RejectionTimestamp, RejectionError, ...headers } = copy.headers;
+  assertMatch(
+    `${RejectionError}`,
+    /^RejectMessageAction: no such customer\n +at /,
+  );
   assert(Math.abs(Date.parse(`${RejectionTimestamp}`) - Date.now()) < 60_000);
   assertEquals({ ...copy, headers }, {
     id: "m1",
@@ -96,7 +100,7 @@ Deno.test("reject copies to the DLQ, then acks", async () => {
       RejectionMessage: "no such customer",
     },
   });
-  assertEquals(lines, ["rejected m1: DeliveryError"]);
+  assertEquals(lines, ["rejected m1: DeliveryError: no such customer"]);
 });
 
 Deno.test("defer takes each delay in turn, then the DLQ", async () => {

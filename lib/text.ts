@@ -1,64 +1,49 @@
 // SPDX-License-Identifier: MIT
 
-// Bodies, ids and headers come from other programs. Here they become text that
-// can't break a log line or steer a terminal.
+// Dead letters, as people and programs read them.
 
-import { Buffer } from "node:buffer";
-import { inspect } from "node:util";
-import type { Envelope, Log } from "./pump.ts";
+import { Buffer, isUtf8 } from "node:buffer";
+import type { Envelope } from "./pump.ts";
+import { asText, plainText } from "./values.ts";
 
-const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
-const NAMED: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
-
-/**
- * Writes line breaks and control characters as escapes.
- *
- * ```ts
- * import { assertEquals } from "@std/assert";
- *
- * assertEquals(plainText("one\ntwo\x1b[2J"), "one\\ntwo\\u001b[2J");
- * ```
- */
-export function plainText(text: string): string {
-  return text.replace(
-    UNPRINTABLE,
-    (c) => NAMED[c] ?? `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
-}
-
-export function plainLog(log: Log): Log {
-  return {
-    info: (line) => log.info(plainText(line)),
-    warn: (line) => log.warn(plainText(line)),
-    error: (line) => log.error(plainText(line)),
-  };
-}
-
-/** A body, key or header as text: Kafka's are bytes, RabbitMQ's are typed. */
-export function asText(value: unknown): string {
-  if (typeof value !== "object") return String(value);
-  if (value instanceof Uint8Array) return asBuffer(value).toString();
-  if (Array.isArray(value) && value.every((v) => v instanceof Uint8Array)) {
-    return value.map(asText).join(", "); // Kafka allows a header twice.
-  }
-  return inspect(value, { breakLength: Infinity });
-}
-
-/** The same bytes, not copied, in the form that the clients want. */
-export function asBuffer(bytes: Uint8Array): Buffer {
-  if (Buffer.isBuffer(bytes)) return bytes;
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-}
+export { asText };
 
 /** A dead letter on one line: its id, its body, then all that came with it. */
 export function letterText(letter: Envelope): string {
   const { id, body, key, headers, properties = {} } = letter;
-  const fields = [headers, properties, { key }]
+  // The line has the error's type and causes, and leaves out its stack.
+  const said = asText(headers.RejectionError ?? "")
+    .replace(/\n +at .*/g, "")
+    .replaceAll("\ncaused by", ", caused by");
+  const news = said && said !== `Error: ${asText(headers.RejectionMessage)}`;
+  const RejectionError = news ? said : undefined;
+  const fields = [{ ...headers, RejectionError }, properties, { key }]
     .flatMap((record) => Object.entries(record))
     .filter(([, value]) => value !== undefined)
     .map(([name, value]) => `${word(name)}=${word(value)}`);
   const shown = body?.length === 0 ? "(empty)" : short(body ?? "(null)");
   return plainText(["dead letter", id, shown, ...fields].join(" "));
+}
+
+/**
+ * A whole dead letter as one line of JSON. Bytes are text if they are UTF-8,
+ * and otherwise `{"$base64": "…"}`.
+ *
+ * ```ts
+ * import { assertEquals } from "@std/assert";
+ *
+ * const letter = { id: "m1", body: Uint8Array.of(104, 105), headers: {} };
+ * assertEquals(letterJson(letter), '{"id":"m1","body":"hi","headers":{}}');
+ * ```
+ */
+export function letterJson(letter: Envelope): string {
+  const shown = { ...letter, typedHeaders: undefined, deliveries: undefined };
+  return plainText(JSON.stringify(shown, function (name, value: unknown) {
+    const bytes = this[name]; // A Buffer's `value` is already its toJSON().
+    if (!(bytes instanceof Uint8Array)) return value;
+    if (isUtf8(bytes)) return asText(bytes);
+    return { $base64: Buffer.from(bytes).toString("base64") };
+  }));
 }
 
 function word(value: unknown): string {

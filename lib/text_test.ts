@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertMatch } from "@std/assert";
-import { bytes } from "./fakes.ts";
-import { letterText, plainText } from "./text.ts";
+import { bytes } from "./tests/fakes.ts";
+import { letterJson, letterText } from "./text.ts";
+import { errorDetail, plainText } from "./values.ts";
 
 Deno.test("control characters are escaped, and other text is not", () => {
   assertEquals(
@@ -32,4 +33,39 @@ Deno.test("empty, null and long bodies are shown as such", () => {
   assertEquals(shown(null), "dead letter m (null)");
   assertEquals(shown(bytes("")), "dead letter m (empty)");
   assertMatch(shown(bytes("x".repeat(2500))), / x{2000}… \[500 more/);
+});
+
+Deno.test("a letter's line has its error's types and causes, and no stack", () => {
+  const cause = new RangeError("ledger is closed");
+  const line = (error: Error) => {
+    const headers = {
+      RejectionMessage: error.message,
+      RejectionError: errorDetail(error),
+    };
+    return letterText({ id: "m", body: bytes("b"), headers });
+  };
+  assertEquals(
+    line(new Error("unsaved", { cause })),
+    'dead letter m b RejectionMessage=unsaved RejectionError="Error: unsaved, caused by RangeError: ledger is closed"',
+  );
+  assertEquals(
+    line(new Error("unsaved")),
+    "dead letter m b RejectionMessage=unsaved",
+  );
+});
+
+Deno.test("a letter's JSON is one safe line that reads back whole", () => {
+  const nasty = "a\n\u2028\u202e\x9b%s\\";
+  const headers = { [nasty]: bytes(nasty), Raw: Uint8Array.of(255), N: 1 };
+  const line = letterJson({
+    id: nasty,
+    body: bytes("x".repeat(5000)),
+    headers,
+  });
+  assertMatch(line, /^[ -~]+$/);
+  assertEquals(JSON.parse(line), {
+    id: nasty,
+    body: "x".repeat(5000),
+    headers: { [nasty]: nasty, Raw: { $base64: "/w==" }, N: 1 },
+  });
 });

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 
-import { kafkaAddress, rabbitmqAddress } from "../../lib/address.ts";
+import { kafkaAddress } from "../../lib/sample/kafka.ts";
+import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
 import { serves } from "./clients.ts";
-import { type Broker, folderOf, start, TITLES } from "./instance.ts";
+import { folderOf, start } from "./instance.ts";
+import { type Broker, TITLES } from "./kinds.ts";
 import { freePort, isFree, lock } from "./processes.ts";
 
 /**

@@ -4,7 +4,6 @@
 // process. A note in its folder says what was started, and only that is
 // stopped.
 
-import { createHash } from "node:crypto";
 import {
   existsSync,
   globSync,
@@ -13,29 +12,14 @@ import {
   rmSync,
   writeFileSync,
 } from "node:fs";
-import { join } from "node:path";
-import { sleep } from "../../lib/wait.ts";
-import { CACHE, ROOT } from "../paths.ts";
+import { dirname, join } from "node:path";
+import { sleep } from "../../lib/transport/session.ts";
+import { CACHE } from "../paths.ts";
+import { compose, engineRuns } from "./docker.ts";
+import { type Instance, TITLES } from "./kinds.ts";
 import { prepareKafka } from "./local-kafka.ts";
 import { prepareRabbitMq } from "./local-rabbitmq.ts";
 import * as processes from "./processes.ts";
-
-export type Broker = "kafka" | "rabbitmq";
-export const BROKERS: Broker[] = ["kafka", "rabbitmq"];
-export const TITLES = { kafka: "Kafka", rabbitmq: "RabbitMQ" } as const;
-
-export interface Instance {
-  broker: Broker;
-  folder: string;
-  port: number;
-  /** Kafka's controller, or RabbitMQ's management page. */
-  secondPort: number;
-}
-
-export interface Launch {
-  command: processes.Command;
-  env?: processes.Env;
-}
 
 interface Note {
   instance: Instance;
@@ -45,6 +29,8 @@ interface Note {
 
 export const folderOf = (name: string): string => join(CACHE, "brokers", name);
 const noteIn = (folder: string): string => join(folder, "started.json");
+/** It outlasts a stop, as the Docker volume does. */
+const volumeNoteIn = (folder: string): string => join(folder, "volume.json");
 
 /** Resolves once `serves` does. */
 export async function start(
@@ -58,11 +44,13 @@ export async function start(
   }
   mkdirSync(folder, { recursive: true });
   const log = join(folder, "output.log");
-  const note: Note = { instance, docker: await engineRuns(), started: [] };
+  const docker = !instance.settings && await engineRuns();
+  const note: Note = { instance, docker, started: [] };
   const save = (): void => writeFileSync(noteIn(folder), JSON.stringify(note));
 
   if (note.docker) {
     save();
+    writeFileSync(volumeNoteIn(folder), JSON.stringify(instance));
     await compose(instance, "up", "--wait");
   } else {
     const prepare = broker === "kafka" ? prepareKafka : prepareRabbitMq;
@@ -94,7 +82,8 @@ export async function stop(
 ): Promise<boolean> {
   if (!existsSync(noteIn(folder))) return false;
   const note: Note = JSON.parse(readFileSync(noteIn(folder), "utf8"));
-  if (note.docker) {
+  // An engine that has stopped has taken its containers with it.
+  if (note.docker && await engineRuns()) {
     if (signal === "SIGKILL") await compose(note.instance, "kill");
     await compose(note.instance, "down");
   }
@@ -106,39 +95,21 @@ export async function stop(
 }
 
 /** Stops a throwaway broker and deletes its messages. */
-export async function discard(instance: Instance): Promise<void> {
-  await stop(instance.folder, "SIGKILL");
-  if (await engineRuns()) await compose(instance, "down", "--volumes");
-  rmSync(instance.folder, { recursive: true, force: true });
+export async function discard(folder: string): Promise<void> {
+  await stop(folder, "SIGKILL");
+  if (existsSync(volumeNoteIn(folder)) && await engineRuns()) {
+    const instance = JSON.parse(readFileSync(volumeNoteIn(folder), "utf8"));
+    await compose(instance, "down", "--volumes");
+  }
+  rmSync(folder, { recursive: true, force: true });
 }
 
-/** Discards the brokers that an interrupted test has left under a folder. */
+/** Discards the brokers that tests have left under a folder. */
 export async function discardAllIn(root: string): Promise<void> {
   // A test's broker is in a folder of its own, or in a copy of the project.
-  const notes = ["*", "*/.cache/brokers/*"].map(noteIn);
-  for (const path of globSync(notes, { cwd: root })) {
-    const note: Note = JSON.parse(readFileSync(join(root, path), "utf8"));
-    if (note.instance) await discard(note.instance);
+  const folders = ["*", ".cache/brokers/*", "*/.cache/brokers/*"];
+  const notes = [...folders.map(noteIn), ...folders.map(volumeNoteIn)];
+  for (const note of globSync(notes, { cwd: root })) {
+    await discard(dirname(join(root, note)));
   }
-}
-
-function engineRuns(): Promise<boolean> {
-  return processes.execute(["docker", "compose", "ls"])
-    .then(() => true, () => false);
-}
-
-async function compose(instance: Instance, ...args: string[]): Promise<void> {
-  const { broker, folder, port, secondPort } = instance;
-  // Named for its folder, so that one checkout never stops another's broker.
-  const hash = createHash("sha256").update(folder).digest("hex").slice(0, 8);
-  const { success } = await new Deno.Command("docker", {
-    args: [
-      "compose",
-      `--file=${join(ROOT, "compose", `${broker}.yaml`)}`,
-      `--project-name=handler-throws-${broker}-${hash}`,
-      ...args,
-    ],
-    env: { BROKER_PORT: `${port}`, SECOND_PORT: `${secondPort}` },
-  }).spawn().status;
-  if (!success) throw new Error(`docker compose ${args[0]} failed`);
 }

@@ -5,7 +5,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { fromConda } from "./install.ts";
-import type { Instance, Launch } from "./instance.ts";
+import type { Instance, Launch } from "./kinds.ts";
 import { freePort, onPath } from "./processes.ts";
 
 export const RABBITMQ_VERSION = "4.2.5";

@@ -11,7 +11,7 @@ import {
   statSync,
 } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { sleep } from "../../lib/wait.ts";
+import { sleep } from "../../lib/transport/session.ts";
 
 export type Command = [program: string, ...args: string[]];
 export type Env = Record<string, string>;
@@ -31,7 +31,7 @@ export function onPath(program: string): string | undefined {
 /** Runs a command to its end. If it fails, the error has its last lines. */
 export async function execute(
   [program, ...args]: Command,
-  options: { cwd?: string; env?: Env } = {},
+  options: { cwd?: string; env?: Env; signal?: AbortSignal } = {},
 ): Promise<void> {
   const { success, stdout, stderr } = await new Deno.Command(program, {
     args,

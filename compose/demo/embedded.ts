@@ -4,14 +4,10 @@
 // there is no broker. QUEUE_PART is, say, "defer:receive".
 
 import { connect } from "../../lib/embedded/transport.ts";
-import {
-  type Greeting,
-  greetings,
-  parseGreeting as parse,
-} from "../../lib/greeting.ts";
-import { log } from "../../lib/log.ts";
+import { type Greeting, parse } from "../../lib/sample/greeting.ts";
 import * as pump from "../../lib/pump.ts";
-import { run, sendFlags } from "../../lib/script.ts";
+import { log, run } from "../../lib/sample/script.ts";
+import { greetings, sendFlags } from "../../lib/sample/send.ts";
 import { letterText } from "../../lib/text.ts";
 import { DELAYS as delays, type Sample } from "./story.ts";
 

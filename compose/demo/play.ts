@@ -2,10 +2,10 @@
 
 // Plays one sample: its three scripts, on a throwaway topic.
 
-import { sleep } from "../../lib/wait.ts";
+import { sleep } from "../../lib/transport/session.ts";
 import { deleteTopic, throwawayName } from "../brokers/clients.ts";
-import type { Broker } from "../brokers/instance.ts";
-import { type Line, Script } from "./script.ts";
+import type { Broker } from "../brokers/kinds.ts";
+import { argumentsOf, type Line, Script } from "./script.ts";
 import { COUNT, DELAYS, type Sample, type Transcript } from "./story.ts";
 
 export type Stage = Broker | "embedded";
@@ -31,8 +31,7 @@ export async function setScene(
       const options = { onLine: (line: Line) => onLine?.(role, line) };
       const flags = ["--topic", topic, ...args];
       const script = stage === "embedded"
-        ? new Script([
-          "run",
+        ? Script.run([
           "--allow-env=QUEUE_*",
           "--allow-read",
           "--allow-write",
@@ -45,7 +44,10 @@ export async function setScene(
             QUEUE_PART: `${sample}:${role}`,
           },
         })
-        : Script.task(`${stage}:${sample}:${role}`, flags, options);
+        : Script.run(
+          [...argumentsOf(`${stage}:${sample}:${role}`), ...flags],
+          options,
+        );
       scripts.push(script);
       return script;
     },

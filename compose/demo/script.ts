@@ -4,7 +4,8 @@
 
 import { type ChildProcess, spawn } from "node:child_process";
 import { createInterface } from "node:readline";
-import { sleep } from "../../lib/wait.ts";
+import config from "../../deno.json" with { type: "json" };
+import { sleep } from "../../lib/transport/session.ts";
 import { ROOT } from "../paths.ts";
 
 export interface Line {
@@ -21,6 +22,8 @@ export interface ScriptOptions {
   cwd?: string;
   program?: string;
   onLine?: (line: Line) => void;
+  /** Stop it by closing its input, for it has loaded stop-on-eof.ts. */
+  stopOnEof?: boolean;
 }
 
 export class Script implements AsyncDisposable {
@@ -36,20 +39,30 @@ export class Script implements AsyncDisposable {
     return new Script(["task", "--quiet", name, ...args], options);
   }
 
+  /** `deno run` with these arguments, in a way that any system can stop. */
+  static run(args: string[], options?: ScriptOptions): Script {
+    const preload = `--preload=${new URL("stop-on-eof.ts", import.meta.url)}`;
+    return new Script(["run", preload, ...args], {
+      ...options,
+      stopOnEof: true,
+    });
+  }
+
   constructor(args: string[], options: ScriptOptions = {}) {
     const { program = Deno.execPath(), cwd = ROOT, env, onLine } = options;
     const child = spawn(program, args, {
       cwd,
       env: { ...Deno.env.toObject(), ...env },
-      stdio: ["ignore", "pipe", "pipe"],
+      stdio: [options.stopOnEof ? "pipe" : "ignore", "pipe", "pipe"],
     });
-    for (const input of [child.stdout, child.stderr]) {
+    for (const input of [child.stdout!, child.stderr!]) {
       createInterface({ input }).on("line", (raw) => {
         const line = readLine(raw);
         this.lines.push(line);
         onLine?.(line);
       });
     }
+    child.stdin?.on("error", () => {}); // It has exited already.
     this.pid = child.pid!;
     this.#name = args.join(" ").slice(0, 200);
     this.#child = child;
@@ -59,6 +72,11 @@ export class Script implements AsyncDisposable {
         resolve(code ?? -1);
       });
     });
+  }
+
+  /** Everything that it has printed. */
+  get output(): string {
+    return this.lines.map(({ raw }) => raw).join("\n");
   }
 
   matching(pattern: RegExp): Line[] {
@@ -82,7 +100,11 @@ export class Script implements AsyncDisposable {
   /** Presses Ctrl-C, or kills it. Resolves with its exit code. */
   stop(signal: "SIGINT" | "SIGKILL" = "SIGINT"): Promise<number> {
     // Not child.kill(), after which Deno reports no exit code.
-    const { exitCode, signalCode } = this.#child;
+    const { exitCode, signalCode, stdin } = this.#child;
+    if (signal === "SIGINT" && stdin && !stdin.writableEnded) {
+      stdin.end();
+      return this.exited;
+    }
     try {
       if (exitCode === null && signalCode === null) Deno.kill(this.pid, signal);
     } catch { /* It has just exited. */ }
@@ -90,9 +112,15 @@ export class Script implements AsyncDisposable {
   }
 
   async [Symbol.asyncDispose](): Promise<void> {
-    const insist = setInterval(() => this.stop(), 3000);
+    const insist = setInterval(() => this.stop(), 5000);
     await this.stop().finally(() => clearInterval(insist));
   }
+}
+
+/** What one of the samples' tasks gives to `deno run`. */
+export function argumentsOf(task: string): string[] {
+  const { command } = config.tasks[task as keyof typeof config.tasks];
+  return command.replaceAll("'", "").split(" ").slice(2);
 }
 
 function readLine(raw: string): Line {

@@ -1,16 +1,25 @@
 // SPDX-License-Identifier: MIT
-import { greetings } from "../../lib/greeting.ts";
-import { log } from "../../lib/log.ts";
-import { kafkaAddress, run, sendFlags } from "../../lib/script.ts";
-import { connect } from "../transport.ts";
+import { Kafka } from "kafkajs";
+import { PRODUCER } from "../../lib/kafka/client.ts";
+import { createTopics, findKafka } from "../../lib/sample/kafka.ts";
+import { log, run } from "../../lib/sample/script.ts";
+import { greetings, sendFlags } from "../../lib/sample/send.ts";
 
-const flags = sendFlags("greeting.defer");
+const { topic, ...flags } = sendFlags("greeting.defer");
 
 await run(async (signal) => {
-  await using broker = await connect(kafkaAddress());
+  const { config } = await findKafka();
+  await createTopics(topic);
+  const producer = new Kafka(config).producer(PRODUCER);
+  await producer.connect();
+
   for await (const { text, body } of greetings(flags, signal)) {
+    const MessageId = crypto.randomUUID();
     // One key means one partition, so the greetings stay in order.
-    const id = await broker.send(flags.topic, { body, key: "greetings" });
-    log.info(`sent ${text} as ${id}`);
+    const message = { key: "greetings", value: body, headers: { MessageId } };
+    // With acks -1, this resolves once every in-sync replica has the record.
+    await producer.send({ topic, messages: [message], acks: -1 });
+    log.info(`sent ${text} as ${MessageId}`);
   }
+  await producer.disconnect();
 });

@@ -4,35 +4,60 @@
 // later release: a new layout needs a new FORMAT and a migration.
 
 import { Buffer } from "node:buffer";
+import { existsSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
-import { type Envelope, errorText } from "../pump.ts";
-import { asBuffer } from "../text.ts";
+import type { Envelope } from "../pump.ts";
+import { errorText } from "../values.ts";
 
 const FORMAT = 1;
 
+export interface Layout {
+  /** A file is ours if it has this table with these columns, or is empty. */
+  table: string;
+  columns: string;
+  schema: string;
+  /** Sets how the file is locked and journalled. `fresh` if it is empty. */
+  setUp(db: DatabaseSync, fresh: boolean): void;
+}
+
 /** Opens or creates a file in which a committed write survives a crash. */
-export function openDatabase(
-  path: string,
-  pragmas: string,
-  schema: string,
-): DatabaseSync {
+export function openDatabase(path: string, layout: Layout): DatabaseSync {
   let db: DatabaseSync | undefined;
   try {
     // For an empty name SQLite would make a file that it deletes on closing.
     if (!path) throw new Error("path must name a file");
+    const fresh = path === ":memory:" || isEmpty(path, layout);
     db = new DatabaseSync(path);
-    db.exec(`${pragmas}; PRAGMA synchronous = FULL; BEGIN IMMEDIATE`);
-    const format = Number(
-      db.prepare("PRAGMA user_version").get()!.user_version,
-    );
-    if (format > FORMAT) {
-      throw new Error(`it has format ${format}; this release reads ${FORMAT}`);
-    }
-    db.exec(`${schema}; PRAGMA user_version = ${FORMAT}; COMMIT`);
+    layout.setUp(db, fresh);
+    db.exec(`PRAGMA synchronous = FULL; BEGIN IMMEDIATE; ${layout.schema};
+      PRAGMA user_version = ${FORMAT}; COMMIT`);
     return db;
   } catch (cause) {
     db?.close();
     throw new Error(`can't open "${path}": ${errorText(cause)}`, { cause });
+  }
+}
+
+/** Throws if the file is someone else's, having changed nothing in it. */
+function isEmpty(path: string, { table, columns }: Layout): boolean {
+  // On closing, a connection that may write folds a log into the file.
+  const db = new DatabaseSync(path, { readOnly: existsSync(`${path}-wal`) });
+  try {
+    db.exec("PRAGMA busy_timeout = 100");
+    const { format, owner, objects, found } = db.prepare(`SELECT
+      (SELECT user_version FROM pragma_user_version) AS format,
+      (SELECT application_id FROM pragma_application_id) AS owner,
+      (SELECT count(*) FROM sqlite_schema) AS objects,
+      (SELECT group_concat(name) FROM pragma_table_info(?)) AS found
+    `).get(table)!;
+    if (format === FORMAT && found === columns) return false;
+    if (!format && !owner && !objects) return true;
+    const later = Number(format) > FORMAT
+      ? `, or it has format ${format} where this release reads ${FORMAT}`
+      : "";
+    throw new Error(`it is another program's database${later}`);
+  } finally {
+    db.close();
   }
 }
 
@@ -41,7 +66,7 @@ export function pack(envelope: Envelope): string {
   return JSON.stringify(envelope, function (name: string, value: unknown) {
     const original = this[name]; // A Buffer's `value` is already its toJSON().
     if (!(original instanceof Uint8Array)) return value;
-    return { $base64: asBuffer(original).toString("base64") };
+    return { $base64: Buffer.from(original).toString("base64") };
   });
 }
 

@@ -5,10 +5,9 @@
 
 import type { DatabaseSync, SQLInputValue, StatementSync } from "node:sqlite";
 import type { Envelope } from "../pump.ts";
-import { sleep } from "../wait.ts";
-import { openDatabase, pack, unpack } from "./database.ts";
+import { sleep } from "../transport/session.ts";
+import { type Layout, openDatabase, pack, unpack } from "./database.ts";
 
-const PRAGMAS = "PRAGMA busy_timeout = 30000; PRAGMA journal_mode = WAL";
 const SCHEMA = `
   CREATE TABLE IF NOT EXISTS messages (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -18,13 +17,39 @@ const SCHEMA = `
     held_until INTEGER NOT NULL DEFAULT 0
   );
   CREATE INDEX IF NOT EXISTS line ON messages (queue, due, seq)`;
+const LAYOUT: Layout = {
+  table: "messages",
+  columns: "seq,queue,envelope,due,held_until",
+  schema: SCHEMA,
+  // Before 3.51.3, SQLite can corrupt a write-ahead log that connections share.
+  // So an older one takes the file out of that mode, and no newer puts it back.
+  setUp(db, fresh) {
+    db.exec("PRAGMA busy_timeout = 30000");
+    const { version } = db.prepare("SELECT sqlite_version() AS version").get()!;
+    if (`${version}`.localeCompare("3.51.3", "en", { numeric: true }) >= 0) {
+      if (fresh) db.exec("PRAGMA journal_mode = WAL");
+      return;
+    }
+    try {
+      db.exec("PRAGMA journal_mode = DELETE");
+    } catch (cause) {
+      const text =
+        `SQLite ${version} can't safely share its write-ahead log, ` +
+        "and it is locked by another process. Start this one first";
+      throw new Error(text, { cause });
+    }
+  },
+};
 const LINE = "FROM messages WHERE queue = ? AND due IS NULL";
 const DUE = "FROM messages WHERE queue = ? AND due < ?";
 
 export interface Row {
   seq: number;
-  envelope: Envelope;
+  envelope: Stored;
 }
+
+/** `sent` marks a message that came from outside, and is not our own copy. */
+export type Stored = Envelope & { sent?: true };
 
 export class Store {
   readonly #db: DatabaseSync;
@@ -37,16 +62,16 @@ export class Store {
   static async open(path: string): Promise<Store> {
     for (let tries = 1;; tries++) {
       try {
-        return new Store(openDatabase(path, PRAGMAS, SCHEMA));
+        return new Store(openDatabase(path, LAYOUT));
       } catch (error) {
         // SQLite doesn't wait its turn when two processes switch a file to WAL.
-        if (tries === 20 || !String(error).includes("is locked")) throw error;
+        if (tries === 40 || !String(error).includes("is locked")) throw error;
         await sleep(Math.random() * 50);
       }
     }
   }
 
-  add(queue: string, envelope: Envelope, due: number | null = null): void {
+  add(queue: string, envelope: Stored, due: number | null = null): void {
     const sql = "INSERT INTO messages (queue, envelope, due) VALUES (?, ?, ?)";
     this.#run(sql, queue, pack(envelope), due);
   }
@@ -69,8 +94,19 @@ export class Store {
     this.#run(sql, Date.now() + ms, seq);
   }
 
-  remove(seq: number): void {
-    this.#run("DELETE FROM messages WHERE seq = ?", seq);
+  /** Returns false if someone else has removed it. */
+  remove(seq: number): boolean {
+    const sql = "DELETE FROM messages WHERE seq = ?";
+    return this.#prepared(sql).run(seq).changes > 0;
+  }
+
+  /** Removes a row and adds another, or does neither if the row is gone. */
+  replace(seq: number, queue: string, envelope: Envelope): boolean {
+    return this.#atomically(() => {
+      const there = this.remove(seq);
+      if (there) this.add(queue, envelope);
+      return there;
+    });
   }
 
   /** The next row of a line, whoever holds it. */
@@ -91,19 +127,27 @@ export class Store {
   /** Moves the rows whose time has come to the back of their line. */
   #lineUp(queue: string, now: number): void {
     if (!this.#prepared(`SELECT 1 ${DUE} LIMIT 1`).get(queue, now)) return;
-    this.#db.exec("BEGIN IMMEDIATE");
-    try {
+    this.#atomically(() => {
       const copy = `INSERT INTO messages (queue, envelope)
         SELECT queue, envelope ${DUE} ORDER BY due, seq`;
       this.#run(copy, queue, now);
       this.#run(`DELETE ${DUE}`, queue, now);
+    });
+  }
+
+  #atomically<R>(change: () => R): R {
+    this.#db.exec("BEGIN IMMEDIATE");
+    try {
+      const result = change();
       this.#db.exec("COMMIT");
+      return result;
     } finally {
       if (this.#db.isTransaction) this.#db.exec("ROLLBACK");
     }
   }
 
   #prepared(sql: string): StatementSync {
+    if (!this.#db.isOpen) throw new Error("the embedded queue is closed");
     const statement = this.#statements.get(sql) ?? this.#db.prepare(sql);
     this.#statements.set(sql, statement);
     return statement;

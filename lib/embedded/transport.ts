@@ -6,22 +6,19 @@
 // deno-lint-ignore-file require-await -- SQLite is synchronous.
 
 import { setImmediate as breathe } from "node:timers/promises";
-import { deadLettersIn } from "../dead-letters.ts";
-import { errorText, pump } from "../pump.ts";
+import { countIn, errorText } from "../values.ts";
+import type { Subscription, Transport } from "../transport/contract.ts";
+import { dlqOf } from "../transport/contract.ts";
 import {
   checked,
-  checkTopic,
+  checkFromBeginning,
+  checkOptions,
   checkWhole,
-  countIn,
-  type DeadLetters,
-  dlqOf,
-  type Running,
-  running,
   seal,
-  type Subscription,
-  type Transport,
-} from "../transport.ts";
-import { sleep } from "../wait.ts";
+} from "../transport/options.ts";
+import { deliverTo } from "../transport/receiver.ts";
+import { sleep } from "../transport/session.ts";
+import { deadLetters } from "./dead-letters.ts";
 import { Store } from "./store.ts";
 
 export interface EmbeddedOptions {
@@ -34,17 +31,18 @@ export interface EmbeddedOptions {
 const POLL_MS = 50;
 
 export async function connect(options: EmbeddedOptions): Promise<Transport> {
+  checkOptions("connect", options, ["path", "lease"]);
   const { path, lease = 5000 } = options;
   checkWhole("lease", lease, 100);
   const store = await Store.open(path);
   return {
     async send(topic, message) {
-      checkTopic(topic);
-      const envelope = seal(message);
-      store.add(topic, envelope);
+      const envelope = seal(topic, message);
+      store.add(topic, { ...envelope, sent: true });
       await breathe(); // Or a loop of sends would never notice Ctrl-C.
       return envelope.id;
     },
+    sendCopy: async (topic, copy) => store.add(topic, { ...copy, sent: true }),
     receive: (subscription) => receive(store, lease, subscription),
     deadLetters: (of) => deadLetters(store, of),
     close: async () => store.close(),
@@ -58,7 +56,14 @@ async function receive<T>(
   given: Subscription<T>,
 ): Promise<void> {
   const subscription = checked(given);
-  const { topic, pause, log, signal } = subscription;
+  const { topic, pause, concurrency, log, signal } = subscription;
+  checkFromBeginning(given, "the embedded queue");
+  if (concurrency > 1) {
+    throw new RangeError(
+      `concurrency must be 1 on the embedded queue: got ${concurrency}`,
+    );
+  }
+  const deliver = deliverTo(subscription);
   let unacked = { seq: 0, times: 0 };
 
   function renew(seq: number): void {
@@ -76,13 +81,16 @@ async function receive<T>(
       await sleep(POLL_MS, signal);
       continue;
     }
-    const { seq, envelope } = row;
+    const { seq, envelope: { sent, ...envelope } } = row;
+    // Our headers count only on our own copies: others may forward them.
+    const own = !sent && (envelope.headers.OriginalTopic ?? topic) === topic;
     const redeliveries = unacked.seq === seq ? unacked.times : 0;
     const renewing = setInterval(renew, lease / 3, seq);
-    await pump({
+    await deliver({
       envelope,
-      handledCount: countIn(envelope, "HandledCount"),
+      handledCount: own ? countIn(envelope.headers.HandledCount) : 0,
       redeliveries,
+      origin: own ? undefined : { ReplayCount: undefined },
       ack: () => store.remove(seq),
       // It stays at the head, and nobody can take it until the pause is over.
       async dontAck() {
@@ -92,40 +100,7 @@ async function receive<T>(
       copyToDlq: async (copy) => store.add(dlqOf(topic), copy),
       copyToWaitQueue: async (copy, delay) =>
         store.add(topic, copy, Date.now() + delay),
-    }, subscription).finally(() => clearInterval(renewing));
+    }).finally(() => clearInterval(renewing));
     await breathe();
   }
-}
-
-function deadLetters(
-  store: Store,
-  { topic, ...rest }: Running & { topic: string },
-): DeadLetters {
-  checkTopic(topic);
-  const { log, signal } = running(rest);
-  const dlq = dlqOf(topic);
-  return deadLettersIn({
-    dlq,
-    log,
-    signal,
-    async watch(show) {
-      log.info(`waiting for messages on ${dlq}`);
-      for (let seq = 0; !signal.aborted;) {
-        const row = store.after(dlq, seq);
-        if (row) show(row.envelope);
-        seq = row?.seq ?? seq;
-        await (row ? breathe() : sleep(POLL_MS, signal));
-      }
-    },
-    async sweep(visit) {
-      const end = store.end(dlq);
-      let row = store.after(dlq, 0);
-      while (row && row.seq <= end && !signal.aborted) {
-        if (await visit(row.envelope)) store.remove(row.seq);
-        await breathe();
-        row = store.after(dlq, row.seq);
-      }
-    },
-    sendBack: async (letter) => store.add(topic, letter),
-  });
 }

@@ -1,11 +1,17 @@
 // SPDX-License-Identifier: MIT
 
-import { DontAckAction, errorText, type Handler } from "../pump.ts";
-import { checkFunctions, checkTopic, type Sender } from "../transport.ts";
+import { DontAckAction, type Handler } from "../pump.ts";
+import type { Sender } from "../transport/contract.ts";
+import {
+  checkFunctions,
+  checkName,
+  checkOptions,
+} from "../transport/options.ts";
+import { clone, errorText } from "../values.ts";
 
 export interface AuditOptions {
   /** Any transport will do. */
-  sender: Sender;
+  sender: Pick<Sender, "sendCopy">;
   /** Where the copies go. Default: `<the message's topic>.audit`. */
   topic?: string;
 }
@@ -13,23 +19,26 @@ export interface AuditOptions {
 /** Stores a copy of each handled message, before the original is acked. */
 export function audit<T>(
   handler: Handler<T>,
-  { sender, topic }: AuditOptions,
+  options: AuditOptions,
 ): Handler<T> {
-  checkFunctions({ handler, "sender.send": sender?.send });
-  if (topic !== undefined) checkTopic(topic);
+  checkOptions("audit", options, ["sender", "topic"]);
+  const { sender, topic } = options;
+  checkFunctions({ handler, "sender.sendCopy": sender?.sendCopy });
+  if (topic !== undefined) checkName("topic", topic);
 
   return async (message) => {
+    const envelope = clone(message.envelope); // The handler may change its own.
     const started = performance.now();
     await handler(message);
     const headers = {
-      ...message.envelope.headers,
+      ...envelope.headers,
       OriginalTopic: message.topic,
       HandledAt: new Date().toISOString(),
       HandlingMs: Math.round(performance.now() - started),
     };
-    const copy = { ...message.envelope, headers, copyOf: message.topic };
+    const to = topic ?? `${message.topic}.audit`;
     try {
-      await sender.send(topic ?? `${message.topic}.audit`, copy);
+      await sender.sendCopy(to, { ...envelope, headers }, message.topic);
     } catch (cause) {
       // The message did nothing wrong, so no outer wrapper may reject or drop
       // it.

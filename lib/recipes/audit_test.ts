@@ -1,17 +1,16 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
-import { bytes, message } from "../fakes.ts";
-import { ackOnError, DontAckAction } from "../pump.ts";
-import type { Outgoing } from "../transport.ts";
-import { sleep } from "../wait.ts";
+import { message, text } from "../tests/fakes.ts";
+import { ackOnError, DontAckAction, type Envelope } from "../pump.ts";
+import { sleep } from "../transport/session.ts";
 import { audit } from "./audit.ts";
 
 function recorder() {
-  const sent: [string, Outgoing][] = [];
-  const send = (topic: string, copy: Outgoing) =>
-    Promise.resolve(`${sent.push([topic, copy])}`);
-  return { sent, send };
+  const sent: [string, Envelope][] = [];
+  const sendCopy = (topic: string, copy: Envelope) =>
+    Promise.resolve(void sent.push([topic, copy]));
+  return { sent, sendCopy };
 }
 
 Deno.test("audit copies a handled message, with when and how long", async () => {
@@ -19,7 +18,7 @@ Deno.test("audit copies a handled message, with when and how long", async () => 
   const before = Date.now();
   await audit(() => sleep(30), { sender })(message("body", "m1"));
   const [[topic, { id, body, headers }]] = sender.sent;
-  assertEquals([topic, id, body], ["t.audit", "m1", bytes("body")]);
+  assertEquals([topic, id, text(body!)], ["t.audit", "m1", "body"]);
   assert(Date.parse(`${headers?.HandledAt}`) >= before + 25);
   assert(Number(headers?.HandlingMs) >= 25);
 });
@@ -32,7 +31,7 @@ Deno.test("audit copies nothing that failed", async () => {
 });
 
 Deno.test("without its audit copy a message is not acked", async () => {
-  const sender = { send: () => Promise.reject(new Error("full")) };
+  const sender = { sendCopy: () => Promise.reject(new Error("full")) };
   const handler = ackOnError(audit(() => {}, { sender }));
   await assertRejects(
     async () => await handler(message("m")),

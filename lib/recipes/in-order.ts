@@ -3,19 +3,24 @@
 // When a message fails, it and every later message with its key are parked in
 // SQLite, while other keys flow. Axon calls this a sequenced dead-letter queue.
 
-import {
-  AckAction,
-  Action,
-  DontAckAction,
-  errorText,
-  type Handler,
-  type Log,
-  type Message,
-  type PumpOptions,
-  RejectMessageAction,
+import { actionOf, DontAckAction } from "../pump.ts";
+import type {
+  DeferMessageAction,
+  Handler,
+  Log,
+  Message,
+  PumpOptions,
 } from "../pump.ts";
-import { checkFunctions, checkWhole, running } from "../transport.ts";
-import { type Parked, Parking } from "./parking.ts";
+import {
+  checkFunctions,
+  checkOptions,
+  checkWhole,
+  running,
+} from "../transport/options.ts";
+import { isAbort } from "../transport/receiver.ts";
+import { clone, errorText } from "../values.ts";
+import { KeyGate } from "./key-gate.ts";
+import { type Parkable, type Parked, Parking } from "./parking.ts";
 
 export type { Parked };
 
@@ -28,7 +33,7 @@ export interface InOrderOptions<T> {
   parse: PumpOptions<T>["parse"];
   /** The time between retries of every key, or 0 for none. Default: 60 s. */
   retryEvery?: number;
-  /** Failures, the first included, before a message is given up. Default: 5. */
+  /** Failures, the first included, before giving up. Default: no limit. */
   maxTries?: number;
   /** Past this, a message that needs parking is not acked. Default: 10,000. */
   maxParked?: number;
@@ -50,36 +55,55 @@ export interface InOrder<T> extends Handler<T> {
   close(): Promise<void>;
 }
 
+const OPTIONS = [
+  ...["path", "key", "parse", "retryEvery", "maxTries", "maxParked", "giveUp"],
+  "log",
+];
+
 export function inOrder<T>(
   handler: Handler<T>,
   options: InOrderOptions<T>,
 ): InOrder<T> {
-  const { path, key: keyOf, parse, giveUp } = options;
-  const { retryEvery = 60_000, maxTries = 5, maxParked = 10_000 } = options;
-  checkFunctions({ handler, key: keyOf, parse });
+  checkOptions("inOrder", options, OPTIONS);
+  const { path, key: keyOf, parse, giveUp, maxTries = Infinity } = options;
+  const { retryEvery = 60_000, maxParked = 10_000 } = options;
+  checkFunctions({ handler, key: keyOf, parse, ...giveUp && { giveUp } });
   checkWhole("retryEvery", retryEvery);
-  checkWhole("maxTries", maxTries, 1);
+  if (maxTries !== Infinity) checkWhole("maxTries", maxTries, 1);
   checkWhole("maxParked", maxParked, 1);
   const { log } = running(options);
   const parking = new Parking(path);
+  const gate = new KeyGate();
+  const notBefore = new Map<string, number>(); // For a defer with a delay.
+  const closing = new AbortController();
+  const { signal } = closing;
 
   async function receive(message: Message<T>): Promise<void> {
+    const envelope = clone(message.envelope); // The handler may change its own.
+    const parkable = { id: message.id, topic: message.topic, envelope };
     const key = String(keyOf(message));
-    if (!guard(() => parking.first(key))) {
+    await gate.pass(key, envelope, async () => {
+      if (parking.keys().has(key)) {
+        if (guard(() => parking.has(parkable))) return;
+        guard(() => park(key, parkable));
+        return log.warn(`parked ${message.id} behind an earlier message`);
+      }
       try {
         await handler(message);
       } catch (error) {
-        if (error instanceof Action) throw error;
-        await fail(guard(() => park(key, message)), error);
+        // A deferred message would lose its place, so it is parked too.
+        const parks = (actionOf(error) ?? "defer") === "defer";
+        if (!parks) throw error;
+        if (isAbort(error, message.signal)) {
+          throw new DontAckAction(errorText(error), { cause: error });
+        }
+        await fail(guard(() => park(key, parkable)), error);
       }
-    } else if (!guard(() => parking.has(message))) {
-      guard(() => park(key, message));
-      log.warn(`parked ${message.id} behind an earlier message`);
-    }
+    });
   }
 
   /** Returns the head of the key's line. */
-  function park(key: string, message: Message<T>): Parked {
+  function park(key: string, message: Parkable): Parked {
     if (parking.count() >= maxParked) {
       throw new Error(`${maxParked} messages are parked already`);
     }
@@ -87,14 +111,32 @@ export function inOrder<T>(
     return parking.first(key)!;
   }
 
+  const isDue = (key: string): boolean =>
+    Date.now() >= (notBefore.get(key) ?? 0);
+
+  function nextInTurn(): string | undefined {
+    for (const key of parking.keys()) if (isDue(key)) return key;
+  }
+
   async function workThrough(key: string): Promise<void> {
-    for (let next; !closed && (next = parking.first(key));) {
-      const { topic, envelope, envelope: { id }, tries } = next;
+    if (!isDue(key)) return;
+    notBefore.delete(key);
+    for (let next; !signal.aborted && (next = parking.first(key));) {
+      const { topic, tries, envelope: { id } } = next;
       try {
-        const body = await parse(envelope.body!);
-        await handler({ id, topic, body, attempt: tries + 1, envelope });
+        const body = await parse(clone(next.envelope.body!));
+        const envelope = clone(next.envelope);
+        await handler({
+          id,
+          topic,
+          body,
+          attempt: tries + 1,
+          envelope,
+          signal,
+        });
       } catch (error) {
-        if (!(error instanceof AckAction)) return fail(next, error);
+        if (isAbort(error, signal)) return;
+        if (actionOf(error) !== "ack") return fail(next, error);
         log.warn(`dropped ${id}: ${errorText(error)}`);
       }
       parking.remove(next);
@@ -109,8 +151,12 @@ export function inOrder<T>(
     const { id } = letter.envelope;
     parking.failed(letter);
     log.warn(`parked ${id} after try ${tries}: ${letter.error}`);
-    if (error instanceof DontAckAction) return;
-    if (tries < maxTries && !(error instanceof RejectMessageAction)) return;
+    const action = actionOf(error);
+    if (action === "don't ack" || (tries < maxTries && action !== "reject")) {
+      const delay = action === "defer" && (error as DeferMessageAction).delay;
+      if (delay) notBefore.set(letter.key, Date.now() + delay);
+      return;
+    }
     try {
       await giveUp?.(letter);
     } catch (error) {
@@ -125,20 +171,19 @@ export function inOrder<T>(
   let retries: Promise<unknown> = Promise.resolve();
   function retry(key?: string): Promise<void> {
     const done = retries.then(() => {
-      const chosen = closed ? undefined : key ?? parking.keys()[0];
-      if (chosen !== undefined) return workThrough(chosen);
+      const chosen = key ?? nextInTurn();
+      if (chosen !== undefined && !signal.aborted) return workThrough(chosen);
     });
     retries = done.catch(() => {});
     return done;
   }
 
-  let closed = false;
   let timer: ReturnType<typeof setTimeout> | undefined;
   function schedule(): void {
-    if (closed || retryEvery === 0) return;
+    if (signal.aborted || retryEvery === 0) return;
     timer = setTimeout(async () => {
       try {
-        for (const key of parking.keys()) await retry(key);
+        for (const key of [...parking.keys()]) await retry(key);
       } catch (error) {
         log.error(`the retry of parked messages failed: ${errorText(error)}`);
       }
@@ -153,7 +198,7 @@ export function inOrder<T>(
     deadLetters: () => parking.buried(),
     replay: () => parking.unbury(),
     async close() {
-      closed = true;
+      closing.abort();
       clearTimeout(timer);
       await retries;
       parking.close();

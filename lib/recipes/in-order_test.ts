@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertRejects } from "@std/assert";
-import { bytes, memoryLog, message, text } from "../fakes.ts";
+import { bytes, memoryLog, message, text } from "../tests/fakes.ts";
 import {
   DeferMessageAction,
   DontAckAction,
   RejectMessageAction,
 } from "../pump.ts";
-import { sleep } from "../wait.ts";
+import { sleep } from "../transport/session.ts";
 import { inOrder, type InOrderOptions } from "./in-order.ts";
 
 /** Bodies are "a1", "a2", "b1": the letter is the key. */
@@ -65,8 +65,69 @@ Deno.test("the timer retries every key", async () => {
   assertEquals(c.handled.toSorted(), ["a1", "a2", "b1"]);
 });
 
-Deno.test("after five tries a message is kept as a dead letter", async () => {
+Deno.test("by default a key never moves past a failure", async () => {
   await using c = consumer(["a1"]);
+  await c.feed("a1", "a2");
+  for (let i = 0; i < 50; i++) await c.handler.retry();
+  assertEquals([c.handled, c.handler.deadLetters()], [[], []]);
+  c.faults.clear();
+  await c.handler.retry();
+  assertEquals(c.handled, ["a1", "a2"]);
+});
+
+Deno.test("a defer parks its key, and its delay is kept", async () => {
+  await using c = consumer([]);
+  c.faults.set("a1", new DeferMessageAction()).set(
+    "b1",
+    new DeferMessageAction("", { delay: 3_600_000 }),
+  );
+  await c.feed("a1", "a2", "b1", "b2");
+  c.faults.clear();
+  for (let i = 0; i < 2; i++) await c.handler.retry("b");
+  c.faults.set("a1", new Error("boom"));
+  await c.handler.retry("a"); // Now b has waited longest, and is not yet due.
+  c.faults.clear();
+  await c.handler.retry();
+  assertEquals([c.handled, c.handler.parked()], [["a1", "a2"], 2]);
+});
+
+Deno.test("messages that come at once stay in order for each key", async () => {
+  await using c = consumer(["a1"]);
+  c.faults.set("b1", new DontAckAction());
+  const atOnce = (...bodies: string[]) =>
+    Promise.allSettled(bodies.map((body) => c.feed(body)));
+  const results = await atOnce("a1", "a2", "b1", "b2", "b3", "c1", "c2");
+  assertEquals(results.map(({ status }) => status[0]).join(""), "ffrrrff");
+  c.faults.clear();
+  await atOnce("b3", "b2", "b1", "b2", "b3");
+  await c.handler.retry();
+  assertEquals(c.handled, ["c1", "c2", "b1", "b2", "b3", "a1", "a2"]);
+});
+
+Deno.test("what is parked is what came, whatever the handler changed", async () => {
+  const handler = inOrder<string>(({ envelope }) => {
+    envelope.body!.reverse();
+    delete envelope.headers.Kept;
+    throw new Error("boom");
+  }, {
+    path: ":memory:",
+    key: () => "k",
+    parse: text,
+    maxTries: 1,
+    log: memoryLog(),
+  });
+  const sent = message("abc");
+  sent.envelope.headers.Kept = "yes";
+  await handler(sent);
+  const [{ envelope }] = handler.deadLetters();
+  await handler.close();
+  assertEquals([text(envelope.body!), envelope.headers], ["abc", {
+    Kept: "yes",
+  }]);
+});
+
+Deno.test("after maxTries a message is kept as a dead letter", async () => {
+  await using c = consumer(["a1"], { maxTries: 5 });
   await c.feed("a1", "a2");
   for (let i = 0; i < 3; i++) await c.handler.retry();
   assertEquals(c.handler.deadLetters(), []);
@@ -122,8 +183,8 @@ Deno.test("past the cap it stops acknowledging", async () => {
 
 Deno.test("actions pass through, and are honoured on a retry", async () => {
   await using c = consumer(["b1", "c1"]);
-  c.faults.set("a1", new DeferMessageAction());
-  await assertRejects(() => c.feed("a1"), DeferMessageAction);
+  c.faults.set("a1", new RejectMessageAction());
+  await assertRejects(() => c.feed("a1"), RejectMessageAction);
   await c.feed("b1", "c1");
   c.faults.set("b1", new RejectMessageAction()).set("c1", new DontAckAction());
   await c.handler.retry("b");

@@ -4,11 +4,14 @@
 
 import { createHash } from "node:crypto";
 import type { DatabaseSync, SQLInputValue } from "node:sqlite";
-import { openDatabase, pack, unpack } from "../embedded/database.ts";
+import {
+  type Layout,
+  openDatabase,
+  pack,
+  unpack,
+} from "../embedded/database.ts";
 import type { Envelope, Message } from "../pump.ts";
 
-// The lock lasts until the file is closed, so a second consumer can't open it.
-const PRAGMAS = "PRAGMA locking_mode = EXCLUSIVE";
 const SCHEMA = `
   CREATE TABLE IF NOT EXISTS parked (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -24,6 +27,16 @@ const SCHEMA = `
   CREATE INDEX IF NOT EXISTS line ON parked (dead, key, seq);
   CREATE INDEX IF NOT EXISTS twins ON parked (identity)`;
 
+const LAYOUT: Layout = {
+  table: "parked",
+  columns: "seq,key,topic,envelope,identity,tries,error,turn,dead",
+  schema: SCHEMA,
+  // The lock lasts until the file is closed, so a second consumer can't open it.
+  setUp: (db) => db.exec("PRAGMA locking_mode = EXCLUSIVE"),
+};
+
+export type Parkable = Pick<Message<unknown>, "id" | "topic" | "envelope">;
+
 export interface Parked {
   seq: number;
   key: string;
@@ -37,35 +50,38 @@ export interface Parked {
 
 export class Parking {
   readonly #db: DatabaseSync;
+  // The file is ours alone, so these need no query, which would read every row.
+  /** The keys with parked messages, the one that has waited longest first. */
+  #keys = new Set<string>();
+  #count = 0;
+  #turn = 0;
 
   constructor(path: string) {
-    this.#db = openDatabase(path, PRAGMAS, SCHEMA);
+    this.#db = openDatabase(path, LAYOUT);
+    this.#load();
   }
 
   /** The oldest message that is parked under a key. */
   first(key: string): Parked | undefined {
+    if (!this.#keys.has(key)) return;
     const where = "dead = 0 AND key = ? ORDER BY seq LIMIT 1";
     return this.#select(where, JSON.stringify(key))[0];
   }
 
-  /** The keys with parked messages, the one that has waited longest first. */
-  keys(): string[] {
-    const sql = `SELECT key FROM parked WHERE dead = 0
-      GROUP BY key ORDER BY max(turn), min(seq)`;
-    return this.#db.prepare(sql).all().map(({ key }) => JSON.parse(`${key}`));
+  keys(): ReadonlySet<string> {
+    return this.#keys;
   }
 
   count(): number {
-    const sql = "SELECT count(*) AS n FROM parked WHERE dead = 0";
-    return Number(this.#db.prepare(sql).get()!.n);
+    return this.#count;
   }
 
-  has(message: Message<unknown>): boolean {
+  has(message: Parkable): boolean {
     const where = "identity = ? AND +dead = 0"; // "+" picks the right index.
     return this.#select(where, identityOf(message)).length > 0;
   }
 
-  add(key: string, message: Message<unknown>): void {
+  add(key: string, message: Parkable): void {
     this.#run(
       "INSERT INTO parked (key, topic, envelope, identity) VALUES (?, ?, ?, ?)",
       JSON.stringify(key),
@@ -73,21 +89,25 @@ export class Parking {
       pack(message.envelope),
       identityOf(message),
     );
+    this.#keys.add(key);
+    this.#count++;
   }
 
   /** Records a failure, which sends the key to the back of the rotation. */
-  failed({ seq, tries, error }: Parked): void {
-    const sql = `UPDATE parked SET tries = ?, error = ?,
-      turn = (SELECT max(turn) + 1 FROM parked) WHERE seq = ?`;
-    this.#run(sql, tries, error, seq);
+  failed({ seq, key, tries, error }: Parked): void {
+    const sql =
+      "UPDATE parked SET tries = ?, error = ?, turn = ? WHERE seq = ?";
+    this.#run(sql, tries, error, ++this.#turn, seq);
+    this.#keys.delete(key);
+    this.#keys.add(key);
   }
 
-  remove({ seq }: Parked): void {
-    this.#run("DELETE FROM parked WHERE seq = ?", seq);
+  remove(parked: Parked): void {
+    this.#release("DELETE FROM parked WHERE seq = ?", parked);
   }
 
-  bury({ seq }: Parked): void {
-    this.#run("UPDATE parked SET dead = 1 WHERE seq = ?", seq);
+  bury(parked: Parked): void {
+    this.#release("UPDATE parked SET dead = 1 WHERE seq = ?", parked);
   }
 
   buried(): Parked[] {
@@ -95,11 +115,27 @@ export class Parking {
   }
 
   unbury(): number {
-    return this.#run("UPDATE parked SET dead = 0, tries = 0 WHERE dead = 1");
+    const sql = "UPDATE parked SET dead = 0, tries = 0 WHERE dead = 1";
+    const count = this.#run(sql);
+    this.#load();
+    return count;
   }
 
   close(): void {
     if (this.#db.isOpen) this.#db.close();
+  }
+
+  #load(): void {
+    const lines = this.#db.prepare(`SELECT key, count(*) AS n, max(turn) AS last
+      FROM parked WHERE dead = 0 GROUP BY key ORDER BY last, min(seq)`).all();
+    this.#keys = new Set(lines.map(({ key }) => JSON.parse(`${key}`)));
+    this.#count = lines.reduce((sum, { n }) => sum + Number(n), 0);
+    this.#turn = Number(lines.at(-1)?.last ?? 0);
+  }
+
+  #release(sql: string, { seq, key }: Parked): void {
+    this.#count -= this.#run(sql, seq);
+    if (!this.first(key)) this.#keys.delete(key);
   }
 
   #run(sql: string, ...values: SQLInputValue[]): number {
@@ -120,7 +156,7 @@ export class Parking {
 }
 
 /** The body counts too, since a careless sender may use one id twice. */
-function identityOf({ id, topic, envelope }: Message<unknown>): string {
+function identityOf({ id, topic, envelope }: Parkable): string {
   const hash = createHash("sha256").update(JSON.stringify([topic, id]));
   return hash.update(envelope.body ?? "").digest("hex");
 }

@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: MIT
 
-import { Action, type Handler } from "../pump.ts";
-import { checkWhole } from "../transport.ts";
+import { actionOf, type Handler } from "../pump.ts";
+import {
+  checkFunctions,
+  checkOptions,
+  checkWhole,
+} from "../transport/options.ts";
+import { isAbort } from "../transport/receiver.ts";
 
 /**
  * Calls the handler again at once, for a fault that passes by itself, such as a
@@ -15,15 +20,20 @@ import { checkWhole } from "../transport.ts";
  */
 export function retry<T>(
   handler: Handler<T>,
-  { attempts = 5 }: { attempts?: number } = {},
+  options: { attempts?: number } = {},
 ): Handler<T> {
+  checkOptions("retry", options, ["attempts"]);
+  const { attempts = 5 } = options;
+  checkFunctions({ handler });
   checkWhole("attempts", attempts, 1);
   return async (message) => {
     for (let left = attempts - 1;; left--) {
       try {
         return await handler(message);
       } catch (error) {
-        if (error instanceof Action || left === 0) throw error;
+        if (actionOf(error) || left === 0) throw error;
+        // It was cut short, by a stop or a timeout, and another call would be too.
+        if (isAbort(error, message.signal)) throw error;
       }
     }
   };

@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: MIT
-import { log } from "../../lib/log.ts";
-import { dlqFlags, rabbitmqAddress, run } from "../../lib/script.ts";
-import { letterText } from "../../lib/text.ts";
-import { connect } from "../transport.ts";
+import { connect } from "../../lib/rabbitmq/transport.ts";
+import { dlqFlags, operate } from "../../lib/sample/dlq.ts";
+import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
+import { run } from "../../lib/sample/script.ts";
 
-const { topic, replay, purge, id } = dlqFlags("greeting.defer");
+const flags = dlqFlags("rabbitmq", "greeting.defer");
 
+// Shows the dead letters until Ctrl-C, or replays or purges them: see --help.
 await run(async (signal) => {
   await using broker = await connect(rabbitmqAddress());
-  const dlq = broker.deadLetters({ topic, log, signal });
-  if (replay) await dlq.replay({ id });
-  else if (purge) await dlq.purge({ id });
-  else await dlq.watch((letter) => log.warn(letterText(letter)));
+  await operate(broker, flags, signal);
 });

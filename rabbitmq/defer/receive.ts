@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
-import { type Greeting, parseGreeting as parse } from "../../lib/greeting.ts";
-import { log } from "../../lib/log.ts";
-import { deferMessageOnError, type Message } from "../../lib/pump.ts";
-import { rabbitmqAddress, readFlags, run } from "../../lib/script.ts";
-import { connect } from "../transport.ts";
+import amqplib, { type ConsumeMessage } from "amqplib";
+import { deferMessageOnError, type Message, pump } from "../../lib/pump.ts";
+import { store } from "../../lib/rabbitmq/store.ts";
+import { type Greeting, parse } from "../../lib/sample/greeting.ts";
+import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
+import { log, readFlags } from "../../lib/sample/script.ts";
+import { sleep } from "../../lib/transport/session.ts";
 
 const { topic, failures, delays } = readFlags({
   topic: "greeting.defer",
@@ -22,7 +24,52 @@ function greet({ body, attempt }: Message<Greeting>): void {
 // It may work later, so any error sets the message aside for the next delay.
 const handler = deferMessageOnError(greet);
 
-await run(async (signal) => {
-  await using broker = await connect(rabbitmqAddress());
-  await broker.receive({ topic, parse, handler, delays, log, signal });
+// If the connection breaks, this runs again from the top.
+await listen(topic, async (url, session) => {
+  const connection = await amqplib.connect(url, {
+    noDelay: true,
+    timeout: 7000,
+  });
+  const channel = await connection.createConfirmChannel();
+  supervise(session, connection, channel);
+
+  // By default, a quorum queue drops a message after 21 deliveries.
+  const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
+  await channel.assertQueue(topic, { arguments: keep });
+  // RabbitMQ's own dead-lettering can't carry our error, so we copy to a DLQ.
+  const dlq = `${topic}.dlq`;
+  await channel.assertQueue(dlq, {
+    arguments: { ...keep, "x-consumer-timeout": 2 ** 31 - 1 },
+  });
+
+  // Nobody reads a wait queue. Its messages expire, back into the source.
+  const waitQueue = (ms: number): string => `${topic}.retry.${ms}`;
+  for (const ms of delays) {
+    await channel.assertQueue(waitQueue(ms), {
+      messageTtl: ms,
+      deadLetterExchange: "",
+      deadLetterRoutingKey: topic,
+      overflow: "reject-publish", // The next line needs this one.
+      arguments: { ...keep, "x-dead-letter-strategy": "at-least-once" },
+    });
+  }
+
+  async function onMessage(message: ConsumeMessage): Promise<void> {
+    await pump({
+      ...read(topic, message),
+      // An ack deletes the message from the queue.
+      ack: () => channel.ack(message),
+      // If RabbitMQ refuses the copy, pause, and put the message back.
+      async dontAck() {
+        await sleep(1000, session.signal);
+        channel.nack(message, false, /* requeue */ true);
+      },
+      // Each resolves once RabbitMQ has confirmed the copy. Then the pump acks.
+      copyToWaitQueue: (copy, ms) => store(channel, waitQueue(ms), copy),
+      copyToDlq: (copy) => store(channel, dlq, copy),
+    }, { topic, parse, handler, delays, log });
+  }
+
+  await channel.prefetch(1); // One at a time.
+  await channel.consume(topic, guard(session, onMessage));
 });

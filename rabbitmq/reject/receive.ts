@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
-import { type Greeting, parseGreeting as parse } from "../../lib/greeting.ts";
-import { log } from "../../lib/log.ts";
-import { type Message, rejectMessageOnError } from "../../lib/pump.ts";
-import { rabbitmqAddress, readFlags, run } from "../../lib/script.ts";
-import { connect } from "../transport.ts";
+import amqplib, { type ConsumeMessage } from "amqplib";
+import { type Message, pump, rejectMessageOnError } from "../../lib/pump.ts";
+import { store } from "../../lib/rabbitmq/store.ts";
+import { type Greeting, parse } from "../../lib/sample/greeting.ts";
+import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
+import { log, readFlags } from "../../lib/sample/script.ts";
+import { sleep } from "../../lib/transport/session.ts";
 
 const { topic, fixed } = readFlags({ topic: "greeting.reject", fixed: false });
 
@@ -18,7 +20,39 @@ function greet({ body, attempt }: Message<Greeting>): void {
 // Trying again won't help, so any error sends the message to the DLQ.
 const handler = rejectMessageOnError(greet);
 
-await run(async (signal) => {
-  await using broker = await connect(rabbitmqAddress());
-  await broker.receive({ topic, parse, handler, log, signal });
+// If the connection breaks, this runs again from the top.
+await listen(topic, async (url, session) => {
+  const connection = await amqplib.connect(url, {
+    noDelay: true,
+    timeout: 7000,
+  });
+  const channel = await connection.createConfirmChannel();
+  supervise(session, connection, channel);
+
+  // By default, a quorum queue drops a message after 21 deliveries.
+  const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
+  await channel.assertQueue(topic, { arguments: keep });
+  // RabbitMQ's own dead-lettering can't carry our error, so we copy to a DLQ.
+  const dlq = `${topic}.dlq`;
+  await channel.assertQueue(dlq, {
+    arguments: { ...keep, "x-consumer-timeout": 2 ** 31 - 1 },
+  });
+
+  async function onMessage(message: ConsumeMessage): Promise<void> {
+    await pump({
+      ...read(topic, message),
+      // An ack deletes the message from the queue.
+      ack: () => channel.ack(message),
+      // If RabbitMQ refuses the copy, pause, and put the message back.
+      async dontAck() {
+        await sleep(1000, session.signal);
+        channel.nack(message, false, /* requeue */ true);
+      },
+      // This resolves once RabbitMQ has confirmed the copy. Then the pump acks.
+      copyToDlq: (copy) => store(channel, dlq, copy),
+    }, { topic, parse, handler, log });
+  }
+
+  await channel.prefetch(1); // One at a time.
+  await channel.consume(topic, guard(session, onMessage));
 });

@@ -1,15 +1,28 @@
 // SPDX-License-Identifier: MIT
-import { greetings } from "../../lib/greeting.ts";
-import { log } from "../../lib/log.ts";
-import { rabbitmqAddress, run, sendFlags } from "../../lib/script.ts";
-import { connect } from "../transport.ts";
+import { Buffer } from "node:buffer";
+import amqplib from "amqplib";
+import { findRabbitMq } from "../../lib/sample/rabbitmq.ts";
+import { fail, log, run } from "../../lib/sample/script.ts";
+import { greetings, sendFlags } from "../../lib/sample/send.ts";
 
-const flags = sendFlags("greeting.reject");
+const { topic, ...flags } = sendFlags("greeting.reject");
 
 await run(async (signal) => {
-  await using broker = await connect(rabbitmqAddress());
+  const { url } = await findRabbitMq();
+  const connection = await amqplib.connect(url, { noDelay: true });
+  const channel = await connection.on("error", fail).createConfirmChannel();
+  // A message for a missing queue is confirmed too. `mandatory` returns it first.
+  channel.on("error", fail).on("return", () => fail(`${topic} was deleted`));
+  await channel.assertQueue(topic, {
+    arguments: { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 },
+  });
+
   for await (const { text, body } of greetings(flags, signal)) {
-    const id = await broker.send(flags.topic, { body });
-    log.info(`sent ${text} as ${id}`);
+    const messageId = crypto.randomUUID();
+    const options = { messageId, persistent: true, mandatory: true };
+    channel.sendToQueue(topic, Buffer.from(body), options);
+    await channel.waitForConfirms(); // Only now is it on disk.
+    log.info(`sent ${text} as ${messageId}`);
   }
+  await connection.close();
 });

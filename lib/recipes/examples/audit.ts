@@ -4,10 +4,10 @@
 // doesn't.
 
 import { connect } from "../../embedded/transport.ts";
-import { type Greeting, parseGreeting as parse } from "../../greeting.ts";
-import { log } from "../../log.ts";
+import { type Greeting, parse } from "../../sample/greeting.ts";
+import { log } from "../../sample/script.ts";
 import { type Message, rejectMessageOnError } from "../../pump.ts";
-import { sleep } from "../../wait.ts";
+import { sleep } from "../../transport/session.ts";
 import { audit } from "../audit.ts";
 
 const topic = "greetings";

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: MIT
+
+import type { Command, Env } from "./processes.ts";
+
+export type Broker = "kafka" | "rabbitmq";
+export const BROKERS: Broker[] = ["kafka", "rabbitmq"];
+export const TITLES = { kafka: "Kafka", rabbitmq: "RabbitMQ" } as const;
+
+export interface Instance {
+  broker: Broker;
+  folder: string;
+  port: number;
+  /** Kafka's controller, or RabbitMQ's management page. */
+  secondPort: number;
+  /** For a node of a test's Kafka cluster, which is always a small process. */
+  settings?: Record<string, string>;
+}
+
+export interface Launch {
+  command: Command;
+  env?: Env;
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT
+
+// The READMEs say what the code does. `deno task docs` rewrites their blocks.
+
+import { existsSync, globSync } from "node:fs";
+import { dirname, join } from "node:path";
+import { assert, assertEquals, assertRejects } from "@std/assert";
+import config from "../../deno.json" with { type: "json" };
+import { gist, read, readmes, refreshed } from "../tools/docs/blocks.ts";
+import { ROOT } from "../paths.ts";
+
+const found = (page, pattern) => [...page.matchAll(pattern)].map((m) => m[1]);
+const anchors = (page) =>
+  found(page, /^#+ (.+)/gm)
+    .map((title) =>
+      title.toLowerCase().replace(/[^\w -]/g, "").replaceAll(" ", "-")
+    );
+
+for (const file of readmes()) {
+  Deno.test(`${file} is true`, async () => {
+    const page = read(file);
+    const unmarked = /(?<!-->\n+)^(```(?:ts|js|text)\b.*\n.*)/gm;
+    assertEquals(found(page, unmarked), []);
+    for (const task of found(page, /deno task ([\w:-]+)/g)) {
+      assert(task in config.tasks, `no task ${task}`);
+    }
+    for (const link of found(page, /\]\((?!https:)([^)]+)\)/g)) {
+      const [path, anchor] = link.split("#");
+      const target = path ? join(dirname(file), path) : file;
+      assert(existsSync(join(ROOT, target)), `no file ${link}`);
+      assert(
+        !anchor || anchors(read(target)).includes(anchor),
+        `no heading ${link}`,
+      );
+    }
+    assertEquals(await refreshed(page), page);
+  });
+}
+
+Deno.test("the checker tells a lie from another run", async () => {
+  const run = (...lines) =>
+    gist(lines.map((l, i) => `10:00:0${i}.000 ${l}`).join("\n"));
+  const [got3, deferred, got4] = [
+    "received Hello #3",
+    "deferred",
+    "received Hello #4",
+  ];
+  assertEquals(run(got3, deferred, got4), run(got4, got3, deferred));
+  assert(run(got3, deferred, got4) !== run(got3, got4, deferred));
+  assert(run("deferred for 1000 ms") !== run("deferred for 2000 ms"));
+
+  const stale = "<!-- excerpt: lib/wait.ts -->\n```ts\nold\n```";
+  assert((await refreshed(stale)).includes("export function sleep"));
+  const moved = stale.replace(".ts", ".ts | gone | }");
+  await assertRejects(() => refreshed(moved), Error, "no such lines");
+});
+
+Deno.test("the code keeps the rules that the docs state", () => {
+  const files = globSync("**/*.{ts,js,yaml}", { cwd: ROOT });
+  assert(files.length > 18 && readmes().length > 6);
+  for (const file of files) {
+    assert(/^(\/\/|#) SPDX-License-Identifier: MIT\n/.test(read(file)), file);
+  }
+  assert(!/^import/m.test(read("lib/pump.ts")));
+
+  // What a reader lifts into a service needs no Deno, flags or environment.
+  const lifted = new Set(
+    Object.values(config.exports).map((file) => join(file)),
+  );
+  for (const file of lifted) {
+    const code = read(file).replace(/^\s*(\/\/|\/?\*).*/gm, "");
+    assert(!/@std|Deno\.|process\./.test(code), file);
+    for (const path of found(code, /"(\.[\w./-]+\.ts)"/g)) {
+      lifted.add(join(dirname(file), path));
+    }
+  }
+});

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT
+
+// The eighteen scripts, run through their tasks on real brokers.
+
+import { assert, assertEquals, assertMatch } from "@std/assert";
+import { SAMPLES } from "../demo/story.ts";
+import {
+  BROKERS,
+  greeting,
+  range,
+  sleep,
+  testOn,
+} from "../../lib/tests/harness.ts";
+
+const texts = (lines) => lines.map(({ text }) => text);
+const story = (script) =>
+  texts(script.lines).map((line) => line.replace(/ [\da-f-]{36}/, ""));
+
+async function send(place, sample, ...args) {
+  const sender = place.task(`${sample}:send`, "--interval", "0", ...args);
+  assertEquals(await sender.exited, 0, texts(sender.lines).join("\n"));
+}
+
+testOn(
+  BROKERS,
+  "reject: fail, inspect, fix, replay, handled",
+  async (place) => {
+    await send(place, "reject", "--count", "10"); // Before any receiver exists.
+    const receive = place.task("reject:receive");
+    const dlq = place.task("reject:dlq");
+    await receive.prints(/^rejected/, 2);
+    const letters = texts(await dlq.prints(/^dead letter/, 2));
+    assertEquals([await receive.stop(), await dlq.stop()], [0, 0]);
+
+    assertEquals(story(receive), [
+      `waiting for messages on ${place.topic}`,
+      ...range(10).flatMap((n) => [
+        `received Hello #${n} (attempt 1)`,
+        n % 5
+          ? `handled Hello #${n}`
+          : "rejected: DeliveryError: multiples of 5 hit a bug",
+      ]),
+    ]);
+    assertEquals(dlq.lines.length, 3);
+    letters.forEach((letter, i) => {
+      assert(letter.includes(greeting(5 + 5 * i)), letter);
+      assert(letter.includes(` OriginalTopic=${place.topic} `), letter);
+      assert(letter.includes(" RejectionReason=DeliveryError "), letter);
+    });
+
+    const replay = place.task("reject:dlq", "--replay");
+    assertEquals(await replay.exited, 0);
+    assertEquals(story(replay), [`replayed 2 from ${place.topic}.dlq`]);
+    const fixed = place.task("reject:receive", "--fixed");
+    assertEquals(texts(await fixed.prints(/^handled/, 2)), [
+      "handled Hello #5",
+      "handled Hello #10",
+    ]);
+    assertEquals(await place.letters(0), []);
+  },
+);
+
+testOn(
+  BROKERS,
+  "defer: returns after each delay, then succeeds",
+  async (place) => {
+    const receive = place.task("defer:receive");
+    await receive.prints(/^waiting/);
+    await send(place, "defer", "--count", "4");
+    assertEquals(
+      texts(await receive.prints(/^handled/, 4)),
+      [1, 2, 4, 3].map((n) => `handled Hello #${n}`),
+    );
+    const tries = receive.matching(/^received Hello #3/);
+    assertEquals(texts(tries).map((line) => line.at(-2)), ["1", "2", "3"]);
+    assert(
+      tries[1].at - tries[0].at >= 1000 && tries[2].at - tries[1].at >= 2000,
+    );
+    assertMatch(
+      story(receive).join(),
+      /deferred for 1000 ms.*deferred for 2000 ms/,
+    );
+    assertEquals(await place.letters(0), []);
+  },
+);
+
+testOn(BROKERS, "defer: --failures 9 uses up the delays", async (place) => {
+  place.delaysUsed.add(100).add(300);
+  const flags = ["--failures", "9", "--delays", "100,300,100"];
+  const receive = place.task("defer:receive", ...flags);
+  const dlq = place.task("defer:dlq");
+  await send(place, "defer", "--count", "3");
+  const [{ text }] = await dlq.prints(/^dead letter/);
+  for (const part of [greeting(3), "=RetriesExhausted", "HandledCount=4"]) {
+    assert(text.includes(part), text);
+  }
+  assertEquals((await receive.prints(/^received Hello #3/, 4)).length, 4);
+});
+
+testOn(
+  BROKERS,
+  "dont-ack: is redelivered, and none is skipped",
+  async (place) => {
+    const receive = place.task("dont-ack:receive");
+    const dlq = place.task("dont-ack:dlq");
+    await send(place, "dont-ack", "--count", "7");
+    await receive.prints(/^handled/, 7);
+    assertEquals(
+      texts(receive.matching(/^received/)).map((t) =>
+        t.match(/\d+/g).join(".")
+      ),
+      ["1.1", "2.1", "3.1", "4.1", "5.1", "5.2", "5.3", "6.1", "7.1"],
+    );
+    assertEquals(receive.matching(/^not acked/).length, 2);
+    await dlq.prints(/^waiting/);
+    await sleep(300);
+    assertMatch(
+      texts(dlq.lines).join("\n"),
+      /^.*only unreadable.*\nwaiting.*$/,
+    );
+  },
+);
+
+for (const sample of SAMPLES) {
+  testOn(BROKERS, `${sample}: 'not json' reaches the DLQ`, async (place) => {
+    const receive = place.task(`${sample}:receive`);
+    const dlq = place.task(`${sample}:dlq`);
+    await send(place, sample, "--body", "not json");
+    await send(place, sample, "--count", "1");
+    const [{ text }] = await dlq.prints(/^dead letter/);
+    assertMatch(text, / not json .*RejectionReason=Unacceptable/);
+    await receive.prints(/^handled Hello #1/);
+    assertEquals(receive.matching(/^received|not json/).length, 1);
+  });
+}
+
+testOn(BROKERS, "send stores all 1,000 before it exits", async (place) => {
+  await send(place, "reject", "--count", "1000");
+  const receiver = await place.listen();
+  await receiver.sees(1000);
+  assertEquals(receiver.bodies(), range(1000).map(greeting));
+});
+
+testOn(
+  BROKERS,
+  "send goes on until Ctrl-C, and stores what it logged",
+  async (place) => {
+    const sender = place.task("reject:send", "--interval", "0");
+    await sender.prints(/^sent/, 20);
+    assertEquals(await sender.stop(), 0);
+    const receiver = await place.listen();
+    await receiver.sees(sender.lines.length);
+    assertEquals(receiver.bodies(), range(sender.lines.length).map(greeting));
+  },
+);

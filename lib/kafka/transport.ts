@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+
+// What ack, reject, defer and don't-ack mean on Kafka, for a service.
+
+import {
+  dlqOf,
+  type Subscription,
+  type Transport,
+  waitQueueOf,
+} from "../transport/contract.ts";
+import { checked, checkName, seal, wrong } from "../transport/options.ts";
+import { deliverTo } from "../transport/receiver.ts";
+import { noop, stayConnected } from "../transport/session.ts";
+import { asGroup, Connection, type KafkaOptions } from "./connection.ts";
+import { GroupConsumer, type Reading } from "./consumer.ts";
+import { deadLetters } from "./dead-letters.ts";
+import { explain } from "./client.ts";
+import { fromRecord } from "./record.ts";
+
+export type { KafkaOptions };
+
+export interface KafkaName {
+  topic: string;
+  /** By default the topic. It also names the DLQ and the retry topics. */
+  group?: string;
+  /** Whether a new group starts at the oldest record. Default: true. */
+  fromBeginning?: boolean;
+}
+
+export async function connect(
+  options: KafkaOptions,
+): Promise<Transport<KafkaName>> {
+  const kafka = await Connection.open(options);
+  return {
+    async send(topic, message) {
+      const envelope = seal(topic, message);
+      await kafka.produce(topic, envelope, topic);
+      return envelope.id;
+    },
+    sendCopy: (topic, copy, source) => kafka.produce(topic, copy, source),
+    receive: (subscription) => receive(kafka, subscription),
+    deadLetters: (of) => deadLetters(kafka, of),
+    close: () => kafka.close(),
+    [Symbol.asyncDispose]: () => kafka.close(),
+  };
+}
+
+async function receive<T>(
+  kafka: Connection,
+  given: KafkaName & Subscription<T>,
+): Promise<void> {
+  const subscription = checked(given);
+  const { topic, delays } = subscription;
+  const { group = topic, fromBeginning = true } = given;
+  checkName("group", group);
+  if (typeof fromBeginning !== "boolean") {
+    throw wrong("fromBeginning", "true or false", fromBeginning);
+  }
+  kafka.checkOpen();
+  const deliver = deliverTo(subscription);
+  let consumer: GroupConsumer;
+
+  const handle: Reading["handle"] = (place, record, redeliveries) => {
+    const { envelope, handledCount, origin } = fromRecord(
+      place,
+      record,
+      place.topic !== topic,
+    );
+    return deliver({
+      envelope,
+      handledCount,
+      redeliveries,
+      origin,
+      // Kafka keeps one offset for a partition. The consumer commits it as far
+      // as records are settled, and runs an unsettled one again after the pause.
+      ack: noop,
+      dontAck: noop,
+      copyToDlq: (copy) => kafka.produce(dlqOf(group), copy, topic),
+      // Kafka has no delay, so each delay is a topic that we read late.
+      async copyToWaitQueue(copy, delay) {
+        await kafka.produce(waitQueueOf(group, delay), copy, topic);
+        consumer.include(waitQueueOf(group, delay));
+      },
+    });
+  };
+
+  const uncommitted = new Map();
+  const reading = {
+    ...subscription,
+    group,
+    fromBeginning,
+    uncommitted,
+    handle,
+  };
+  const listener = { ...subscription, queue: topic };
+  await stayConnected(asGroup(kafka, group), listener, async (session) => {
+    // Replayed letters come through the retry topic that has no delay.
+    const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
+    await kafka.declare(topic, [dlqOf(group), ...waits]);
+    consumer = new GroupConsumer(kafka, session, reading);
+    for (const wait of waits) consumer.include(wait);
+    await consumer.start().catch((error) => session.lose(explain(error)));
+  });
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT
+
+// RabbitMQ can't browse a queue. We take each letter and hold it unacknowledged,
+// and those that we haven't acked go back to their places when we leave.
+//
+// Going back counts as a delivery, and a policy may drop a letter after a few.
+// So letters that an earlier look has returned are first published anew, in
+// their order: however often people look, a letter is never returned twice.
+
+import type { Channel, Message } from "amqplib";
+import { Queue } from "../transport/queue.ts";
+import { type Session, sleep } from "../transport/session.ts";
+import type { Connection } from "./connection.ts";
+import { headersOf } from "./headers.ts";
+import { fromMessage } from "./message.ts";
+import { deadLetterQueue } from "./queues.ts";
+
+/** A quorum queue gives one consumer no more than this at a time. */
+const PAGE = 2000;
+const RENEWED_TOGETHER = 100;
+const PATIENCE_MS = 3000;
+
+export class Browser {
+  readonly #rabbit: Connection;
+  readonly #session: Session;
+  readonly #channel: Channel;
+  readonly #topic: string;
+  readonly #dlq: string;
+  readonly #arrived = new Queue<Message>();
+  #wake?: () => void;
+  #broken = false;
+  #room = 0; // How many more the consumers can be given while we hold the rest.
+
+  constructor(
+    rabbit: Connection,
+    session: Session,
+    channel: Channel,
+    topic: string,
+  ) {
+    this.#rabbit = rabbit;
+    this.#session = session;
+    this.#channel = channel;
+    this.#topic = topic;
+    this.#dlq = deadLetterQueue(topic).name;
+    channel.on("close", () => this.#broken = true);
+  }
+
+  /** Resolves with the number of letters, once we are their only reader. */
+  async claim(): Promise<number> {
+    const [channel, dlq, { signal }] = [
+      this.#channel,
+      this.#dlq,
+      this.#session,
+    ];
+    for (const end = Date.now() + PATIENCE_MS; Date.now() < end;) {
+      if (signal.aborted) return 0;
+      if ((await channel.checkQueue(dlq)).consumerCount === 0) {
+        const tag = await this.#addConsumer(1);
+        await sleep(50); // Time for another that has just seen 0 to show itself.
+        const { consumerCount, messageCount } = await channel.checkQueue(dlq);
+        if (consumerCount === 1) {
+          return messageCount + (this.#arrived.first ? 1 : 0);
+        }
+        await channel.cancel(tag);
+        for (let taken; (taken = this.#arrived.shift());) channel.nack(taken);
+        this.#room = 0;
+      }
+      await sleep(50 + Math.random() * 300, signal);
+    }
+    throw new Error(
+      `close dlq first: another reader, replay or purge holds the letters in ${dlq}`,
+    );
+  }
+
+  /** Yields `count` letters that no look has returned, or fewer if some expire. */
+  async *letters(count: number, follow = false): AsyncGenerator<Message> {
+    if (this.#arrived.first?.fields.redelivered) await this.#renew(count);
+    while ((follow || count-- > 0) && !this.#session.signal.aborted) {
+      const message = await this.#next(follow);
+      if (!message) return;
+      yield message;
+    }
+  }
+
+  ack(message: Message): void {
+    this.#channel.ack(message);
+  }
+
+  /** Ctrl-C doesn't cut this short, which would leave them out of order. */
+  async #renew(count: number): Promise<void> {
+    while (count > 0) {
+      const hand: Message[] = [];
+      for (; count > 0 && hand.length < RENEWED_TOGETHER; count--) {
+        const message = await this.#next(false);
+        if (message) hand.push(message);
+        else count = 0;
+      }
+      await Promise.all(hand.map(async (message) => {
+        await this.#publishAgain(message);
+        this.ack(message);
+      }));
+    }
+  }
+
+  #publishAgain(message: Message): Promise<void> {
+    const { envelope } = fromMessage(this.#topic, message);
+    // If RabbitMQ dead-lettered it, its account of that stays with it.
+    const account = Object.entries(headersOf(message, true))
+      .filter(([name]) => /^x-((first|last)-)?death/.test(name));
+    const headers = {
+      ...envelope.headers,
+      ...Object.fromEntries(account),
+    };
+    return this.#rabbit.store(deadLetterQueue(this.#topic), {
+      ...envelope,
+      headers,
+    });
+  }
+
+  async #next(follow: boolean): Promise<Message | undefined> {
+    while (!this.#arrived.first) {
+      if (this.#broken || (follow && this.#session.signal.aborted)) return;
+      if (this.#room <= 0) await this.#addConsumer(PAGE);
+      if (this.#arrived.first) break;
+      const woken = new AbortController();
+      this.#wake = () => woken.abort();
+      await sleep(follow ? 100 : 1000, woken.signal);
+      this.#wake = undefined;
+      if (follow || this.#arrived.first) continue;
+      const { messageCount } = await this.#channel.checkQueue(this.#dlq);
+      if (messageCount === 0 && !this.#arrived.first) return;
+    }
+    return this.#arrived.shift();
+  }
+
+  async #addConsumer(prefetch: number): Promise<string> {
+    this.#room += prefetch;
+    await this.#channel.prefetch(prefetch);
+    const { consumerTag } = await this.#channel.consume(
+      this.#dlq,
+      (message) => {
+        if (!message) {
+          this.#broken = true;
+          return this.#session.lose(
+            new Error(`${this.#dlq} was deleted or moved`),
+          );
+        }
+        this.#room--;
+        this.#arrived.push(message);
+        this.#wake?.();
+      },
+    );
+    return consumerTag;
+  }
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: MIT
+
+// Looking into a dead-letter queue, and taking letters out of it.
+
+import type { Message } from "amqplib";
+import type { Envelope } from "../pump.ts";
+import {
+  type DeadLetters,
+  dlqOf,
+  type Running,
+} from "../transport/contract.ts";
+import {
+  deadLettersIn,
+  IN_HAND,
+  type LetterStore,
+  missingNotice,
+  runToEnd,
+} from "../transport/dead-letters.ts";
+import { checkedName } from "../transport/options.ts";
+import { sleep, stayConnected } from "../transport/session.ts";
+import { Browser } from "./browser.ts";
+import type { Connection } from "./connection.ts";
+import { fromMessage } from "./message.ts";
+import { find, sourceQueue } from "./queues.ts";
+
+export function deadLetters(
+  rabbit: Connection,
+  given: Running & { topic: string },
+): DeadLetters {
+  const { topic, log, signal } = checkedName(given);
+  const dlq = dlqOf(topic);
+
+  function watch(show: (letter: Envelope) => void): Promise<void> {
+    rabbit.checkOpen();
+    const notice = missingNotice({ dlq, log });
+    return stayConnected(
+      rabbit,
+      { queue: dlq, log, signal },
+      async (session) => {
+        const { connection, channel } = await rabbit.consumer(session);
+        const browser = new Browser(rabbit, session, channel, topic);
+        let count = await find(connection, dlq) && await browser.claim();
+        async function follow(): Promise<void> {
+          while (count === undefined) {
+            notice();
+            await sleep(250, session.signal);
+            if (session.signal.aborted) return;
+            count = await find(connection, dlq) && await browser.claim();
+          }
+          for await (const message of browser.letters(count, true)) {
+            await session.work(() => show(letterOf(topic, message)));
+          }
+        }
+        session.work(() => follow().catch(session.lose));
+      },
+    );
+  }
+
+  /** Gives `use` the letters that are there now. */
+  function browse(
+    use: (letters: AsyncIterable<Message>, browser: Browser) => Promise<void>,
+  ): Promise<void> {
+    rabbit.checkOpen();
+    return runToEnd(rabbit, signal, async (session) => {
+      const { connection, channel } = await rabbit.consumer(session);
+      if (!await find(connection, dlq)) {
+        // A queue may have no DLQ yet. A name that nobody uses is a slip.
+        if (await find(connection, topic)) return;
+        throw new Error(`${rabbit.name} has no ${dlq}, and no queue ${topic}`);
+      }
+      const browser = new Browser(rabbit, session, channel, topic);
+      await session.work(async () =>
+        use(browser.letters(await browser.claim()), browser)
+      );
+    });
+  }
+
+  const look: LetterStore["look"] = (visit) =>
+    browse(async (letters) => {
+      for await (const message of letters) {
+        await visit(letterOf(topic, message));
+      }
+    });
+
+  const remove: LetterStore["remove"] = async (choose, replayOf) => {
+    let count = 0;
+    await browse(async (letters, browser) => {
+      const hand: Promise<void>[] = [];
+      const failures: unknown[] = [];
+      async function settle(message: Message, letter: Envelope): Promise<void> {
+        if (replayOf) {
+          await rabbit.store(sourceQueue(topic), routed(replayOf(letter)));
+        }
+        browser.ack(message);
+        count++;
+      }
+      try {
+        for await (const message of letters) {
+          const letter = letterOf(topic, message);
+          if (!await choose(letter)) continue;
+          hand.push(
+            settle(message, letter).catch((e) => void failures.push(e)),
+          );
+          if (hand.length >= IN_HAND) await hand.shift();
+          if (failures.length > 0) break;
+        }
+      } finally {
+        await Promise.all(hand);
+      }
+      if (failures.length > 0) throw failures[0];
+    });
+    return count;
+  };
+
+  return deadLettersIn({ topic, dlq, log, signal, watch, look, remove });
+}
+
+function letterOf(topic: string, message: Message): Envelope {
+  const { envelope, origin } = fromMessage(topic, message);
+  // How often a letter was looked at says nothing about its message.
+  const { deliveries: _, ...letter } = envelope;
+  if (!origin) return letter;
+  // It is not our copy. If RabbitMQ dead-lettered it, x-death has its route.
+  const first = Object([message.properties.headers?.["x-death"]].flat().at(-1));
+  const [exchange, routingKey] = [first.exchange, first["routing-keys"]?.[0]];
+  return { ...letter, exchange, routingKey };
+}
+
+/** Says where it was first published, whoever put it in the DLQ. */
+function routed(letter: Envelope): Envelope {
+  const { exchange: OriginalExchange, routingKey: OriginalRoutingKey } = letter;
+  const headers = { ...letter.headers, OriginalExchange, OriginalRoutingKey };
+  return { ...letter, headers };
+}

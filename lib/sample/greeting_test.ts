@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: MIT
+
+import { assertEquals, assertThrows } from "@std/assert";
+import { bytes } from "../tests/fakes.ts";
+import { parse } from "./greeting.ts";
+import { greetings } from "./send.ts";
+
+Deno.test("a greeting may be saved as editors save JSON", () => {
+  const body = '\uFEFF{\r\n\t"greeting": "Hé", "number": 5.0, "x": 1\r\n}\r\n';
+  assertEquals(parse(bytes(body)), { number: 5, greeting: "Hé" });
+});
+
+Deno.test("a body that is no greeting says why", () => {
+  const cases = {
+    "": "the body is empty",
+    '{"a":': "JSON",
+    "null": "'number' must be an integer: got nothing",
+    "[5]": "'number' must be an integer",
+    '{"number":"5","greeting":"Hi"}': `'number' must be an integer: got "5"`,
+    '{"number":5,"greeting":7}': "'greeting' must be text: got 7",
+  };
+  for (const [body, why] of Object.entries(cases)) {
+    assertThrows(() => parse(bytes(body)), Error, why);
+  }
+  assertThrows(() => parse(Uint8Array.of(34, 255, 34)), Error, "valid");
+});
+
+Deno.test("the sender stops at its count, at Ctrl-C, or after --body", async () => {
+  const stop = new AbortController();
+  const sent = (count: number, interval: number, body?: string) =>
+    Array.fromAsync(
+      greetings({ count, interval, body }, stop.signal),
+      (greeting) => greeting.body,
+    );
+  assertEquals(await sent(2, 0), [
+    '{"number":1,"greeting":"Hello #1"}',
+    '{"number":2,"greeting":"Hello #2"}',
+  ]);
+  assertEquals(await sent(Infinity, 0, ""), [""]);
+  setTimeout(() => stop.abort(), 10);
+  assertEquals((await sent(Infinity, 3_600_000)).length, 1);
+});

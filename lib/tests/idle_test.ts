@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: MIT
+
+import { assert, assertEquals } from "@std/assert";
+import { newPlace, sleep, TRANSPORTS } from "./harness.ts";
+
+Deno.test("every transport: an idle receiver is silent, and uses little CPU", async () => {
+  await using stack = new AsyncDisposableStack();
+  const workers = [];
+  for (const transport of TRANSPORTS) {
+    workers.push(
+      stack.use(await newPlace(transport)).worker({ delays: [100] }),
+    );
+  }
+  await Promise.all(workers.map((worker) => worker.prints(/^waiting/)));
+  const askForCpu = () =>
+    workers.forEach(({ pid }) => Deno.kill(pid, "SIGUSR2"));
+  askForCpu();
+  await sleep(30_000);
+  askForCpu();
+
+  for (const [i, worker] of workers.entries()) {
+    const [from, to] = (await worker.prints(/^cpu/, 2)).map((l) =>
+      l.text.slice(4)
+    );
+    assertEquals(worker.lines.length, 3);
+    // A guard against a busy loop, such as the one in unpatched kafkajs.
+    const share = (to - from) / 30e6;
+    console.log(
+      `${TRANSPORTS[i]}: ${(share * 100).toFixed(1)}% of a core when idle`,
+    );
+    assert(share < 0.03, TRANSPORTS[i]);
+  }
+});

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: MIT
+
+// Someone else's service, outside this checkout, with the pump as a dependency.
+
+import { mkdirSync, writeFileSync } from "node:fs";
+import { stripTypeScriptTypes } from "node:module";
+import { join } from "node:path";
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import config from "../../deno.json" with { type: "json" };
+import { execute } from "../../compose/brokers/processes.ts";
+import { Script } from "../../compose/demo/script.ts";
+import { read } from "../../compose/tools/docs/blocks.ts";
+import { ROOT } from "../../compose/paths.ts";
+import { connectTo } from "./connect.ts";
+import {
+  BROKERS,
+  copyProject,
+  header,
+  range,
+  testOn,
+  until,
+} from "./harness.ts";
+import { rawKafka, rawRabbit } from "./raw.ts";
+
+let home, node20;
+
+Deno.test.beforeAll(async () => {
+  home = await Deno.makeTempDir({ prefix: "my service " });
+  const deno = Deno.execPath();
+  const tarball = join(home, "pump.tgz");
+  await execute([deno, "pack", "--allow-dirty", "--output", tarball], {
+    cwd: ROOT,
+  });
+  for (const name of ["npm", "linked"]) mkdirSync(join(home, name));
+  writeFileSync(join(home, "npm/package.json"), '{"type":"module"}');
+  await execute(["npm", "install", tarball, "node@20"], {
+    cwd: join(home, "npm"),
+  });
+  node20 = join(home, "npm/node_modules/node/bin/node");
+
+  copyProject(join(home, "clone"));
+  writeFileSync(join(home, "linked/deno.json"), '{"links":["../clone"]}');
+});
+
+Deno.test.afterAll(() => Deno.remove(home, { recursive: true }));
+
+const WAYS = {
+  "the tarball under Node 20": () => ["npm", node20],
+  "the tarball under Deno": () => ["npm", Deno.execPath(), "run", "-qNE"],
+  "a linked clone under Deno": () => ["linked", Deno.execPath(), "run", "-qNE"],
+};
+
+for (const [way, command] of Object.entries(WAYS)) {
+  testOn(BROKERS, `${way} rejects and defers`, async (place) => {
+    const [folder, program, ...args] = command();
+    const cwd = join(home, folder);
+    const asJs = (file) =>
+      stripTypeScriptTypes(read(`lib/tests/service/${file}.ts`)).replace(
+        '.ts"',
+        '.js"',
+      );
+    writeFileSync(join(cwd, "payments.js"), asJs("payments"));
+    const code = asJs("orders")
+      .replace("pump/kafka", `pump/${place.transport}`)
+      .replace(/{ brokers: .* }/, JSON.stringify(place.options))
+      .replace('"orders"', `"${place.topic}"`);
+    writeFileSync(join(cwd, "orders.js"), code);
+    place.delaysUsed.add(60_000);
+
+    const orders = place.stack.use(
+      new Script([...args, "orders.js"], { program, cwd }),
+    );
+    await place.send('{"total":0}', '{"total":42}');
+    await orders.prints(/^charging 42/);
+    Deno.kill(orders.pid, "SIGTERM"); // It finishes the message in hand.
+    assertEquals(await orders.exited, 0); // By itself: nothing is left open.
+    assertEquals(
+      orders.lines.map(({ text }) => text.split(" ")[0]).sort(),
+      ["charged", "charging", "deferred", "rejected", "waiting"],
+    );
+    const [letter] = await place.letters(1);
+    assertEquals(header(letter, "RejectionMessage"), "it has no total");
+  });
+}
+
+Deno.test("Node 20 loads every export that doesn't need SQLite", async () => {
+  const cwd = join(home, "npm");
+  await execute([node20, "-e", "assert.match(process.version, /^v20/)"]);
+  for (const path of Object.keys(config.exports)) {
+    const code = `await import("${join(config.name, path)}")`;
+    const load = (...command) => execute([...command, code], { cwd });
+    const inNode = () => load(node20, "--input-type=module", "-e");
+    if (/embedded|in-order/.test(path)) {
+      await assertRejects(inNode, Error, "node:sqlite");
+    } else await inNode();
+    await load(Deno.execPath(), "eval");
+  }
+});
+
+testOn(BROKERS, "TLS options reach the client", async (place) => {
+  using server = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  const where = `127.0.0.1:${server.addr.port}`;
+  const tls = { servername: "broker.test" };
+  const options = place.transport === "kafka"
+    ? { brokers: [where], ssl: tls, retry: { retries: 0 } }
+    : { url: `amqps://${where}`, socket: tls };
+  const refused = assertRejects(
+    () => connectTo(place.transport, options),
+    Error,
+  );
+  const hello = new Uint8Array(4096);
+  const client = await server.accept();
+  await client.read(hello);
+  client.close();
+  await refused;
+  assert(
+    hello[0] === 0x16 &&
+      new TextDecoder().decode(hello).includes("broker.test"),
+  );
+});
+
+testOn(
+  ["kafka"],
+  "client, SASL and consumer options reach kafkajs",
+  async (place) => {
+    const via = await place.connect({ clientId: "mine" });
+    await place.listen(() => {}, { via });
+    const { groups } = await (await rawKafka(place)).admin.describeGroups([
+      place.topic,
+    ]);
+    assertEquals(groups[0].members[0].clientId, "mine");
+
+    const sasl = { mechanism: "plain", username: "me", password: "hunter2" };
+    const login = () => connectTo("kafka", { ...place.options, sasl });
+    assertMatch(
+      (await assertRejects(login, Error)).message,
+      /^Kafka at .*SASL/,
+    );
+
+    const consumer = { sessionTimeout: 2_000_000_000 };
+    const odd = await place.connect({ consumer });
+    const receive = () =>
+      odd.receive({ topic: place.topic, parse: String, handler() {} });
+    await assertRejects(receive, Error, "session timeout");
+  },
+);
+
+testOn(["rabbitmq"], "prefetch reaches amqplib", async (place) => {
+  const via = await place.connect({ prefetch: 7 });
+  await place.send(...range(10));
+  const held = Promise.withResolvers();
+  await place.listen(() => held.promise, { via });
+  const channel = await rawRabbit(place);
+  const ready = async () =>
+    (await channel.checkQueue(place.topic)).messageCount;
+  await until("7 to be fetched", async () => await ready() === 3).finally(
+    held.resolve,
+  );
+});

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT
+
+// Every transport: a DLQ or wait queue that is gone, or that refuses the copy.
+
+import { DatabaseSync } from "node:sqlite";
+import { assertEquals } from "@std/assert";
+import { text } from "./fakes.ts";
+import { DeferMessageAction, RejectMessageAction } from "../../lib/pump.ts";
+import { BROKERS, range, testOn, TRANSPORTS, until } from "./harness.ts";
+import { rawKafka, rawRabbit } from "./raw.ts";
+
+/** Each makes a queue refuse writes, and returns the cure. */
+const REFUSE = {
+  async kafka(place, queue) {
+    const raw = await rawKafka(place);
+    await raw.configure(queue, "max.message.bytes", "20");
+    return () => raw.configure(queue, "max.message.bytes", "100000");
+  },
+  async rabbitmq(place, queue) {
+    const channel = await rawRabbit(place);
+    await channel.deleteQueue(queue);
+    await channel.assertQueue(queue, {
+      maxLength: 0,
+      overflow: "reject-publish",
+    });
+    return () => channel.deleteQueue(queue);
+  },
+  embedded(place) {
+    const db = place.stack.use(new DatabaseSync(place.options.path));
+    db.exec(`CREATE TRIGGER refuse BEFORE INSERT ON messages
+      WHEN new.envelope LIKE '%HandledCount%'
+      BEGIN SELECT raise(FAIL, 'full'); END`);
+    return () => db.exec("DROP TRIGGER refuse");
+  },
+};
+
+const DELETE = {
+  async kafka(place, topic) {
+    const { admin } = await rawKafka(place);
+    await admin.deleteTopics({ topics: [topic] });
+  },
+  rabbitmq: async (place, queue) => (await rawRabbit(place)).deleteQueue(queue),
+};
+
+for (
+  const [suffix, Action] of [
+    ["dlq", RejectMessageAction],
+    ["retry.200", DeferMessageAction],
+  ]
+) {
+  // A message that has been through the wait queue goes on to the DLQ, so
+  // either way the DLQ shows whether the copy was stored.
+  const handler = ({ body }) => body !== "next" && Promise.reject(new Action());
+  const dead = async (place, count) =>
+    (await place.letters(count)).map(({ body }) => text(body));
+
+  testOn(
+    TRANSPORTS,
+    `no ack while the ${suffix} queue refuses`,
+    async (place) => {
+      const first = await place.listen(handler);
+      await place.send("warm-up"); // So that we publish without declaring again.
+      await first.logs(/^rejected/);
+      await place.dlq().purge();
+      const cure = await REFUSE[place.transport](
+        place,
+        `${place.topic}.${suffix}`,
+      );
+      await place.send("a", "next");
+      await first.logs(/^not acked .*its copy was not stored/, 3);
+      await first.stop();
+      assertEquals(first.bodies().includes("next"), false);
+
+      await cure();
+      const second = await place.listen(handler);
+      assertEquals(await dead(place, 1), ["a"]);
+      assertEquals(second.bodies().slice(0, 2), ["a", "next"]);
+    },
+  );
+
+  testOn(BROKERS, `a deleted ${suffix} queue is made again`, async (place) => {
+    const receiver = await place.listen(handler);
+    await place.send("x", "y", "z");
+    await receiver.logs(/^rejected/, 3);
+    await place.dlq().purge();
+    await DELETE[place.transport](place, `${place.topic}.${suffix}`);
+    await place.send(...range(5));
+    await receiver.logs(/^rejected/, 3 + 5);
+    const stored = new Set(await dead(place, 5));
+    assertEquals(range(5).filter((n) => !stored.has(`${n}`)), []);
+  });
+}
+
+testOn(
+  BROKERS,
+  "a receiver whose source is deleted says so, and goes on",
+  async (place) => {
+    const receiver = await place.listen();
+    await place.send("before");
+    await receiver.sees(1);
+    await DELETE[place.transport](place, place.topic);
+    await receiver.logs(/^reconnecting/);
+    await receiver.logs(/^waiting/, 2);
+    await place.send("after");
+    await until("after", () => receiver.bodies().includes("after"));
+  },
+);

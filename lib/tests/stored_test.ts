@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: MIT
+
+// What users have stored must open in every later release. These are spelled
+// out in format 1: add cases for a new format, and never change these.
+
+import { DatabaseSync } from "node:sqlite";
+import { Buffer } from "node:buffer";
+import { assertEquals, assertRejects } from "@std/assert";
+import { connect } from "../../lib/embedded/transport.ts";
+import { memoryLog, text } from "./fakes.ts";
+import { inOrder } from "../../lib/recipes/in-order.ts";
+import { Script } from "../../compose/demo/script.ts";
+import { BROKERS, header, range, testOn, until } from "./harness.ts";
+import { rawKafka, rawRabbit } from "./raw.ts";
+
+const ENVELOPE = JSON.stringify({
+  id: "m1",
+  body: { $base64: "aGk=" },
+  key: { $base64: "aw==" },
+  headers: { HandledCount: 2, Raw: { $base64: "eA==" } },
+});
+
+function writeFile(place, name, sql) {
+  const path = `${place.options.path}.${name}`;
+  using db = new DatabaseSync(path);
+  db.exec(sql);
+  return path;
+}
+
+testOn(
+  BROKERS,
+  "a stored retry and a stored dead letter still work",
+  async (place) => {
+    const { topic, transport } = place;
+    const receiver = await place.listen();
+    const waiting = { HandledCount: "2", OriginalTopic: topic };
+    const dead = {
+      ...waiting,
+      RejectionReason: "DeliveryError",
+      ReplayCount: "3",
+    };
+    const raw = await (transport === "kafka" ? rawKafka : rawRabbit)(place);
+    for (const [id, headers] of [["retry.200", waiting], ["dlq", dead]]) {
+      const queue = `${topic}.${id}`;
+      if (transport === "kafka") {
+        const messages = [{
+          value: "hi",
+          headers: { MessageId: id, ...headers },
+        }];
+        await raw.producer.send({ topic: queue, messages });
+      } else {
+        raw.sendToQueue(queue, Buffer.from("hi"), { messageId: id, headers });
+        await raw.waitForConfirms();
+      }
+    }
+    await receiver.sees(1);
+    await place.dlq().replay();
+    await receiver.sees(2);
+    assertEquals(receiver.seen.map((m) => [m.id, m.body, m.attempt]), [
+      ["retry.200", "hi", 3],
+      ["dlq", "hi", 1],
+    ]);
+    assertEquals(header(receiver.seen[1].envelope, "ReplayCount"), "4");
+  },
+);
+
+testOn(["embedded"], "a queue file in format 1 opens", async (place) => {
+  const path = writeFile(
+    place,
+    "v1",
+    `
+    PRAGMA user_version = 1;
+    CREATE TABLE messages (seq INTEGER PRIMARY KEY AUTOINCREMENT,
+      queue TEXT NOT NULL, envelope TEXT NOT NULL, due INTEGER,
+      held_until INTEGER NOT NULL DEFAULT 0);
+    INSERT INTO messages (queue, envelope, due) VALUES
+      ('${place.topic}', '${ENVELOPE}', 1000),
+      ('${place.topic}.dlq', '${ENVELOPE}', NULL)`,
+  );
+  const via = place.stack.use(await connect({ path }));
+  const receiver = await place.listen(() => {}, { via });
+  await receiver.sees(1);
+  const [{ id, body, attempt, envelope }] = receiver.seen;
+  assertEquals([id, body, attempt], ["m1", "hi", 3]);
+  assertEquals([text(envelope.key), header(envelope, "Raw")], ["k", "x"]);
+  const dlq = via.deadLetters({ topic: place.topic, log: memoryLog() });
+  assertEquals(await dlq.replay(), 1);
+});
+
+testOn(["embedded"], "an in-order store in format 1 opens", async (place) => {
+  const path = writeFile(
+    place,
+    "v1",
+    `
+    PRAGMA user_version = 1;
+    CREATE TABLE parked (seq INTEGER PRIMARY KEY AUTOINCREMENT,
+      key TEXT NOT NULL, topic TEXT NOT NULL, envelope TEXT NOT NULL,
+      identity TEXT NOT NULL, tries INTEGER NOT NULL DEFAULT 0, error TEXT,
+      turn INTEGER NOT NULL DEFAULT 0, dead INTEGER NOT NULL DEFAULT 0);
+    INSERT INTO parked (key, topic, envelope, identity, tries, dead) VALUES
+      ('"a"', 't', '${ENVELOPE}', '', 2, 0), ('"b"', 't', '${ENVELOPE}', '', 5, 1)`,
+  );
+  const seen = [];
+  const handler = inOrder((m) => seen.push(m.body, m.attempt), {
+    path,
+    key: String,
+    parse: text,
+  });
+  place.stack.defer(handler.close);
+  await handler.retry("a");
+  assertEquals([seen, handler.deadLetters()[0].key], [["hi", 3], "b"]);
+});
+
+testOn(
+  ["embedded"],
+  "a file that it can't read is refused, and left alone",
+  async (place) => {
+    const newer = writeFile(place, "v2", "PRAGMA user_version = 2");
+    await assertRejects(
+      () => connect({ path: newer }),
+      Error,
+      "it has format 2",
+    );
+    const notes = `${place.options.path}.txt`;
+    await Deno.writeTextFile(notes, "my notes");
+    await assertRejects(
+      () => connect({ path: notes }),
+      Error,
+      "not a database",
+    );
+    assertEquals(await Deno.readTextFile(notes), "my notes");
+    await assertRejects(() => connect({ path: "" }), Error, "must name a file");
+  },
+);
+
+testOn(
+  ["embedded"],
+  "eight processes create and fill one file at once",
+  async (place) => {
+    const path = `${place.options.path}.new`;
+    const senders = range(8).map((n) =>
+      new Script([
+        "eval",
+        `
+    import { connect } from "./lib/embedded/transport.ts";
+    await using queue = await connect(${JSON.stringify({ path })});
+    for (let i = 0; i < 50; i++) await queue.send("${place.topic}", { body: "${n}." + i });`,
+      ])
+    );
+    assertEquals(
+      await Promise.all(senders.map((s) => s.exited)),
+      Array(8).fill(0),
+    );
+    const via = place.stack.use(await connect({ path }));
+    const receivers = [
+      await place.listen(() => {}, { via }),
+      await place.listen(() => {}, { via }),
+    ];
+    const bodies = () => receivers.flatMap((receiver) => receiver.bodies());
+    await until("400 messages", () => bodies().length >= 400);
+    assertEquals([bodies().length, new Set(bodies()).size], [400, 400]);
+  },
+);
