@@ -12,7 +12,7 @@ export interface Instance {
   port: number;
   /** Kafka's controller, or RabbitMQ's management page. */
   secondPort: number;
-  /** For a node of a test's Kafka cluster, which is always a small process. */
+  /** More settings, for a test's broker. It is then always a small process. */
   settings?: Record<string, string>;
 }
 

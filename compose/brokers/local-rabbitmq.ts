@@ -11,7 +11,7 @@ import { freePort, onPath } from "./processes.ts";
 export const RABBITMQ_VERSION = "4.2.5";
 
 export async function prepareRabbitMq(
-  { folder, port, secondPort }: Instance,
+  { folder, port, secondPort, settings: more = {} }: Instance,
 ): Promise<Launch[]> {
   const conda = await fromConda(`rabbitmq-server=${RABBITMQ_VERSION}`);
   const [server, epmd] = conda
@@ -48,6 +48,8 @@ export async function prepareRabbitMq(
     RABBITMQ_MNESIA_BASE: join(folder, "data"),
     RABBITMQ_LOG_BASE: folder,
     RABBITMQ_LOGS: "-",
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: Object.entries(more)
+      .map(([name, value]) => `-rabbit ${name} ${value}`).join(" "),
     RABBITMQ_PID_FILE: join(folder, "pid"),
     // The script then becomes the server, so the id that we note is the
     // server's.

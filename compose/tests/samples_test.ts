@@ -3,9 +3,11 @@
 // The eighteen scripts, run through their tasks on real brokers.
 
 import { assert, assertEquals, assertMatch } from "@std/assert";
+import { rejectMessageOnError } from "../../lib/pump.ts";
 import { SAMPLES } from "../demo/story.ts";
 import {
   BROKERS,
+  fail,
   greeting,
   range,
   sleep,
@@ -153,3 +155,72 @@ testOn(
     assertEquals(receiver.bodies(), range(sender.lines.length).map(greeting));
   },
 );
+
+testOn(
+  BROKERS,
+  "dlq serves a service's DLQ: --json, --reason, --group",
+  async (place) => {
+    const name = place.transport === "kafka"
+      ? { group: `${place.topic}.billing` }
+      : {};
+    const group = name.group ? ["--group", name.group] : [];
+    const receiver = await place.listen(rejectMessageOnError(fail), {
+      ...name,
+      parse: (body) => JSON.parse(new TextDecoder().decode(body)),
+    });
+    await place.send("1", "two\nlines %s", "3");
+    await receiver.logs(/^rejected/, 3);
+    async function json(...flags) {
+      const args = [
+        "task",
+        `${place.transport}:reject:dlq`,
+        "--topic",
+        place.topic,
+        ...group,
+        "--json",
+        ...flags,
+      ];
+      const { code, stdout } = await new Deno.Command(Deno.execPath(), { args })
+        .output();
+      assertEquals(code, 0);
+      const lines = new TextDecoder().decode(stdout).split("\n").slice(0, -1);
+      return lines.map((line) => JSON.parse(line));
+    }
+    const bodies = async (...flags) =>
+      (await json(...flags)).map(({ body }) => body);
+    assertEquals(await bodies(), ["1", "two\nlines %s", "3"]);
+    const [{ id, headers }] = await json("--reason", "Unacceptable");
+    assertMatch(headers.RejectionError, /^SyntaxError: [^]*\n +at /);
+    assertEquals(await bodies("--id", id), ["two\nlines %s"]);
+
+    const watch = place.task(
+      "reject:dlq",
+      ...group,
+      "--reason",
+      "Unacceptable",
+    );
+    await watch.prints(/^dead letter/);
+    await sleep(300);
+    assertEquals([await watch.stop(), watch.lines.length], [0, 2]);
+    await place.task(
+      "reject:dlq",
+      ...group,
+      "--purge",
+      "--reason",
+      "deliveryerror",
+    ).prints(/^purged 2/);
+    assertEquals(await bodies(), ["two\nlines %s"]);
+  },
+);
+
+testOn(BROKERS, "dlq says so if its name is a slip", async (place) => {
+  const [watch, purge] = [
+    place.task("reject:dlq"),
+    place.task("reject:dlq", "--purge"),
+  ];
+  assertEquals([await purge.exited, purge.lines.length], [1, 1]);
+  assert(purge.output.includes(`has no ${place.topic}.dlq`));
+  await watch.prints(/doesn't exist yet: check the name/);
+  await place.fill(1);
+  await watch.prints(/^dead letter 1/);
+});

@@ -32,7 +32,7 @@ export const CONSUMER = {
   retry: { restartOnFailure: (): Promise<boolean> => Promise.resolve(false) },
 };
 
-/** kafkajs has no event for a failed connection or a deletion, only its log. */
+/** kafkajs has no event for some troubles, which show only in its log. */
 export function overhear(session: Session, log: Log): Partial<KafkaConfig> {
   let joined = false; // Until then, it may be trying one broker after another.
   return {
@@ -44,11 +44,13 @@ export function overhear(session: Session, log: Log): Partial<KafkaConfig> {
         session.lose(message.replace(/: $/, ""));
       }
       if (joined && /does not host this topic/.test(error)) session.lose(GONE);
+      if (/Group authorization/.test(error)) session.lose(NO_GROUP);
     },
   };
 }
 
 export const GONE = "a topic was deleted or moved";
+export const NO_GROUP = "this user lacks the Read ACL on the consumer group";
 
 /** Ends the session if the consumer fails, which it would do in silence. */
 export function tie(consumer: Consumer, session: Session): void {
@@ -86,5 +88,5 @@ export function incurable(error: unknown): string | undefined {
       'Add this to the script: import "../../lib/kafka/codecs.ts"';
   }
   const login = causes(error).some((e) => /SASL/.test(Object(e).name));
-  if (login || hasCode(error, REFUSALS)) return text;
+  if (login || text === NO_GROUP || hasCode(error, REFUSALS)) return text;
 }

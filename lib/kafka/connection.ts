@@ -13,6 +13,7 @@ import type {
   PartitionAssigner,
   ProducerConfig,
 } from "kafkajs";
+import consoleLog from "kafkajs/src/loggers/console.js";
 import type { Envelope, Log } from "../pump.ts";
 import { checkOptions, wrong } from "../transport/options.ts";
 import {
@@ -29,6 +30,7 @@ import {
   explain,
   hasCode,
   incurable,
+  NO_GROUP,
   overhear,
   PRODUCER,
   tie,
@@ -126,7 +128,7 @@ export class Connection implements Broker {
     session: Session,
     log: Log,
   ): Promise<{ consumer: Consumer; cluster: Cluster }> {
-    const { consumer: given = {}, logLevel, logCreator } = this.#options;
+    const { consumer: given = {} } = this.#options;
     const { sessionTimeout = CONSUMER.sessionTimeout } = given;
     const { partitionAssigners = [kafkajs.PartitionAssigners.roundRobin] } =
       given;
@@ -135,7 +137,7 @@ export class Connection implements Broker {
       cluster = from.cluster;
       return create(from);
     };
-    const logging = logLevel || logCreator ? {} : overhear(session, log);
+    const logging = bothLogs(overhear(session, log), this.#options);
     const consumer = this.#client(logging).consumer({
       ...CONSUMER,
       heartbeatInterval: Math.min(1000, sessionTimeout / 4),
@@ -169,13 +171,31 @@ export class Connection implements Broker {
   }
 }
 
+/** We need kafkajs's log, and the user may have asked for it too. */
+function bothLogs(
+  ours: Partial<KafkaConfig>,
+  theirs: KafkaOptions,
+): Partial<KafkaConfig> {
+  const { logLevel = 0, logCreator = consoleLog } = theirs;
+  return {
+    logLevel: Math.max(logLevel, ours.logLevel!),
+    logCreator(level) {
+      const [listen, write] = [ours.logCreator!(level), logCreator(logLevel)];
+      return (entry) => {
+        listen(entry);
+        if (entry.level <= logLevel) write(entry);
+      };
+    },
+  };
+}
+
 /** Kafka's refusal of a group doesn't say which, so this does. */
 export function asGroup({ name }: Broker, group: string): Broker {
   return {
     name,
     incurable: (error) =>
-      hasCode(error, /GROUP_AUTHORIZATION/)
-        ? `this user needs the Read ACL on the group ${group}`
+      error === NO_GROUP || hasCode(error, /GROUP_AUTHORIZATION/)
+        ? `${NO_GROUP} ${group}`
         : incurable(error),
   };
 }

@@ -125,7 +125,9 @@ async function describe(admin: Admin, name: string): Promise<Settings> {
         ),
       };
     } catch (error) {
-      if (tries === 100 || !hasCode(error, /UNKNOWN_TOPIC|NOT_LEADER/)) throw error;
+      if (tries === 100 || !hasCode(error, /UNKNOWN_TOPIC|NOT_LEADER/)) {
+        throw error;
+      }
       await sleep(50);
     }
   }

@@ -29,7 +29,8 @@ export class Browser {
   readonly #arrived = new Queue<Message>();
   #wake?: () => void;
   #broken = false;
-  #room = 0; // How many more the consumers can be given while we hold the rest.
+  readonly #tags: string[] = [];
+  #held = 0;
 
   constructor(
     rabbit: Connection,
@@ -43,6 +44,8 @@ export class Browser {
     this.#topic = topic;
     this.#dlq = deadLetterQueue(topic).name;
     channel.on("close", () => this.#broken = true);
+    // Cancelling makes the broker pass on any acks that it is still gathering.
+    session.onEnd(() => this.#cancel());
   }
 
   /** Resolves with the number of letters, once we are their only reader. */
@@ -54,16 +57,17 @@ export class Browser {
     ];
     for (const end = Date.now() + PATIENCE_MS; Date.now() < end;) {
       if (signal.aborted) return 0;
-      if ((await channel.checkQueue(dlq)).consumerCount === 0) {
-        const tag = await this.#addConsumer(1);
+      const { consumerCount, messageCount } = await channel.checkQueue(dlq);
+      if (consumerCount === 0) {
+        await this.#addConsumer();
         await sleep(50); // Time for another that has just seen 0 to show itself.
-        const { consumerCount, messageCount } = await channel.checkQueue(dlq);
-        if (consumerCount === 1) {
-          return messageCount + (this.#arrived.first ? 1 : 0);
+        if ((await channel.checkQueue(dlq)).consumerCount === 1) {
+          return messageCount;
         }
-        await channel.cancel(tag);
-        for (let taken; (taken = this.#arrived.shift());) channel.nack(taken);
-        this.#room = 0;
+        await sleep(50); // And for that one to see us.
+        await this.#cancel();
+        channel.nackAll();
+        while (this.#arrived.shift()) this.#held--;
       }
       await sleep(50 + Math.random() * 300, signal);
     }
@@ -74,7 +78,9 @@ export class Browser {
 
   /** Yields `count` letters that no look has returned, or fewer if some expire. */
   async *letters(count: number, follow = false): AsyncGenerator<Message> {
-    if (this.#arrived.first?.fields.redelivered) await this.#renew(count);
+    if (count > 0 && (await this.#peek(false))?.fields.redelivered) {
+      await this.#renew(count);
+    }
     while ((follow || count-- > 0) && !this.#session.signal.aborted) {
       const message = await this.#next(follow);
       if (!message) return;
@@ -84,6 +90,7 @@ export class Browser {
 
   ack(message: Message): void {
     this.#channel.ack(message);
+    this.#held--;
   }
 
   /** Ctrl-C doesn't cut this short, which would leave them out of order. */
@@ -118,9 +125,13 @@ export class Browser {
   }
 
   async #next(follow: boolean): Promise<Message | undefined> {
+    return await this.#peek(follow) && this.#arrived.shift();
+  }
+
+  async #peek(follow: boolean): Promise<Message | undefined> {
     while (!this.#arrived.first) {
       if (this.#broken || (follow && this.#session.signal.aborted)) return;
-      if (this.#room <= 0) await this.#addConsumer(PAGE);
+      if (this.#held >= this.#tags.length * PAGE) await this.#addConsumer();
       if (this.#arrived.first) break;
       const woken = new AbortController();
       this.#wake = () => woken.abort();
@@ -130,12 +141,15 @@ export class Browser {
       const { messageCount } = await this.#channel.checkQueue(this.#dlq);
       if (messageCount === 0 && !this.#arrived.first) return;
     }
-    return this.#arrived.shift();
+    return this.#arrived.first;
   }
 
-  async #addConsumer(prefetch: number): Promise<string> {
-    this.#room += prefetch;
-    await this.#channel.prefetch(prefetch);
+  async #cancel(): Promise<void> {
+    for (const tag of this.#tags.splice(0)) await this.#channel.cancel(tag);
+  }
+
+  async #addConsumer(): Promise<void> {
+    await this.#channel.prefetch(PAGE);
     const { consumerTag } = await this.#channel.consume(
       this.#dlq,
       (message) => {
@@ -145,11 +159,11 @@ export class Browser {
             new Error(`${this.#dlq} was deleted or moved`),
           );
         }
-        this.#room--;
+        this.#held++;
         this.#arrived.push(message);
         this.#wake?.();
       },
     );
-    return consumerTag;
+    this.#tags.push(consumerTag);
   }
 }

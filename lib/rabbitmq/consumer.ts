@@ -65,8 +65,8 @@ export class QueueConsumer {
 
   async start(): Promise<void> {
     this.#session.onEnd(() => this.#lanes.close());
-    // At once, or our last acks would bring messages that we only return.
-    this.#session.signal.addEventListener("abort", () => this.#cancel());
+    // Cancelling makes the broker pass on any acks that it is still gathering.
+    this.#session.onEnd(() => this.#cancel());
     await this.#channel.prefetch(this.#reading.prefetch);
     await this.#consume();
   }
@@ -131,6 +131,8 @@ export class QueueConsumer {
     }
     if (prefetch === 1) await this.#cancel(); // Or the next one would overtake.
     this.#ack(worn);
+    // A round trip, so that the ack has left before the handler can crash us.
+    await this.#channel.prefetch(prefetch).catch(this.#session.lose);
   }
 
   #run(held: Held): void {

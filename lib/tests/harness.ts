@@ -5,7 +5,12 @@
 import { cpSync } from "node:fs";
 import { deleteTopic, throwawayName } from "../../compose/brokers/clients.ts";
 import { BROKERS } from "../../compose/brokers/kinds.ts";
-import { argumentsOf, type Line, Script } from "../../compose/demo/script.ts";
+import {
+  argumentsOf,
+  type Line,
+  Script,
+  type ScriptOptions,
+} from "../../compose/demo/script.ts";
 import { ROOT } from "../../compose/paths.ts";
 import type { KafkaName } from "../kafka/transport.ts";
 import type { Envelope, Handler } from "../pump.ts";
@@ -44,10 +49,10 @@ export function testOn(
   }
 }
 
-/** What a clone holds, with any changes that are not yet committed. */
+/** What a clone holds after set-up, with any changes not yet committed. */
 export function copyProject(to: string): void {
   const filter = (path: string): boolean =>
-    !/^\/\.(git|cache)$/.test(path.slice(ROOT.length));
+    !/^\/\.(git|cache\/(?!std$)[^/]+)$/.test(path.slice(ROOT.length));
   cpSync(ROOT, to, { recursive: true, filter });
 }
 
@@ -199,11 +204,11 @@ export class Place implements AsyncDisposable {
   }
 
   /** Runs that task's script with no task in between, so that it can be killed. */
-  script(name: string, args: string[] = [], cwd: string = ROOT): Script {
+  script(name: string, args: string[] = [], more?: ScriptOptions): Script {
     const run = ["run", "-q", ...argumentsOf(`${this.transport}:${name}`)];
     const flags = ["--topic", this.topic, ...args];
     return this.stack.use(
-      new Script([...run, ...flags], { cwd, env: this.#env() }),
+      new Script([...run, ...flags], { ...more, env: this.#env() }),
     );
   }
 

@@ -31,3 +31,19 @@ Deno.test("every transport: an idle receiver is silent, and uses little CPU", as
     assert(share < 0.03, TRANSPORTS[i]);
   }
 });
+
+Deno.test("every transport: a handler that hangs is named after 30 s", async () => {
+  await Promise.all(TRANSPORTS.map(async (transport) => {
+    await using place = await newPlace(transport);
+    const freed = Promise.withResolvers();
+    const receiver = await place.listen(({ id }) =>
+      id === "hung" && freed.promise
+    );
+    for (const id of ["quick", "hung"]) {
+      await place.broker.send(place.topic, { id, body: "", key: "k" });
+    }
+    await receiver.logs(/^still/).finally(freed.resolve);
+    assertEquals(receiver.lines.slice(1), ["still handling hung"]);
+    assert(Date.now() - receiver.seen[1].at >= 29_900);
+  }));
+});

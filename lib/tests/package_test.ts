@@ -2,7 +2,7 @@
 
 // Someone else's service, outside this checkout, with the pump as a dependency.
 
-import { mkdirSync, writeFileSync } from "node:fs";
+import { globSync, mkdirSync, writeFileSync } from "node:fs";
 import { stripTypeScriptTypes } from "node:module";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
@@ -33,7 +33,13 @@ Deno.test.beforeAll(async () => {
   });
   for (const name of ["npm", "linked"]) mkdirSync(join(home, name));
   writeFileSync(join(home, "npm/package.json"), '{"type":"module"}');
-  await execute(["npm", "install", tarball, "node@20"], {
+  await execute([
+    "npm",
+    "install",
+    tarball,
+    "node@20",
+    "node22@npm:node@22.16.0",
+  ], {
     cwd: join(home, "npm"),
   });
   node20 = join(home, "npm/node_modules/node/bin/node");
@@ -96,6 +102,71 @@ Deno.test("Node 20 loads every export that doesn't need SQLite", async () => {
     await load(Deno.execPath(), "eval");
   }
 });
+
+testOn(
+  ["embedded"],
+  "Node 22.16's SQLite is kept off the write-ahead log",
+  async (place) => {
+    const cwd = join(home, "npm");
+    const send = () =>
+      execute([
+        join(cwd, "node_modules/node22/bin/node"),
+        "--input-type=module",
+        "-e",
+        `
+    import { connect } from "@handler-throws/pump/embedded";
+    const queue = await connect(${JSON.stringify(place.options)});
+    await queue.send("${place.topic}", { body: "from Node" });
+    await queue.close();`,
+      ], { cwd });
+    const usesLog = () => Deno.readFileSync(place.options.path)[18] === 2;
+    await place.send("from Deno");
+    await assertRejects(send, Error, "can't safely share its write-ahead log");
+    await place.broker.close();
+    await send();
+    const receiver = await place.listen(() => {}, {
+      via: await place.connect(),
+    });
+    await send();
+    await receiver.sees(3);
+    assertEquals(usesLog(), false);
+  },
+);
+
+Deno.test("the tarball has the package, and nothing else", () => {
+  const files = globSync("**/*.*", {
+    cwd: join(home, "npm/node_modules", config.name),
+  });
+  assert(files.includes("lib/pump.js") && files.includes("lib/pump.d.ts"));
+  assertEquals(
+    files.filter((file) => /sample|test|compose|receive\.|examples/.test(file)),
+    [],
+  );
+});
+
+testOn(
+  ["kafka"],
+  "Node 20 reads Snappy, LZ4 and ZSTD with no set-up",
+  async (place) => {
+    const raw = await rawKafka(place);
+    await place.send("plain");
+    for (const codec of ["snappy", "lz4", "zstd"]) {
+      await raw.configure(place.topic, "compression.type", codec);
+      await place.send(codec);
+    }
+    const script = place.stack.use(
+      new Script([
+        "--input-type=module",
+        "-e",
+        `
+    import { connect } from "@handler-throws/pump/kafka";
+    const broker = await connect(${JSON.stringify(place.options)});
+    await broker.receive({ topic: "${place.topic}", parse: String, handler: (m) => console.log(m.body) });`,
+      ], { program: node20, cwd: join(home, "npm") }),
+    );
+    await script.prints(/^(plain|snappy|lz4|zstd)$/, 4);
+  },
+);
 
 testOn(BROKERS, "TLS options reach the client", async (place) => {
   using server = Deno.listen({ hostname: "127.0.0.1", port: 0 });

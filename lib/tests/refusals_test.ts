@@ -2,45 +2,11 @@
 
 // Every transport: a DLQ or wait queue that is gone, or that refuses the copy.
 
-import { DatabaseSync } from "node:sqlite";
 import { assertEquals } from "@std/assert";
 import { text } from "./fakes.ts";
 import { DeferMessageAction, RejectMessageAction } from "../../lib/pump.ts";
 import { BROKERS, range, testOn, TRANSPORTS, until } from "./harness.ts";
-import { rawKafka, rawRabbit } from "./raw.ts";
-
-/** Each makes a queue refuse writes, and returns the cure. */
-const REFUSE = {
-  async kafka(place, queue) {
-    const raw = await rawKafka(place);
-    await raw.configure(queue, "max.message.bytes", "20");
-    return () => raw.configure(queue, "max.message.bytes", "100000");
-  },
-  async rabbitmq(place, queue) {
-    const channel = await rawRabbit(place);
-    await channel.deleteQueue(queue);
-    await channel.assertQueue(queue, {
-      maxLength: 0,
-      overflow: "reject-publish",
-    });
-    return () => channel.deleteQueue(queue);
-  },
-  embedded(place) {
-    const db = place.stack.use(new DatabaseSync(place.options.path));
-    db.exec(`CREATE TRIGGER refuse BEFORE INSERT ON messages
-      WHEN new.envelope LIKE '%HandledCount%'
-      BEGIN SELECT raise(FAIL, 'full'); END`);
-    return () => db.exec("DROP TRIGGER refuse");
-  },
-};
-
-const DELETE = {
-  async kafka(place, topic) {
-    const { admin } = await rawKafka(place);
-    await admin.deleteTopics({ topics: [topic] });
-  },
-  rabbitmq: async (place, queue) => (await rawRabbit(place)).deleteQueue(queue),
-};
+import { DELETE, REFUSE } from "./sabotage.ts";
 
 for (
   const [suffix, Action] of [

@@ -3,9 +3,11 @@
 // What users have stored must open in every later release. These are spelled
 // out in format 1: add cases for a new format, and never change these.
 
+import { readdirSync, readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { Buffer } from "node:buffer";
-import { assertEquals, assertRejects } from "@std/assert";
+import { assertEquals, assertRejects, assertThrows } from "@std/assert";
 import { connect } from "../../lib/embedded/transport.ts";
 import { memoryLog, text } from "./fakes.ts";
 import { inOrder } from "../../lib/recipes/in-order.ts";
@@ -61,6 +63,69 @@ testOn(
       ["dlq", "hi", 1],
     ]);
     assertEquals(header(receiver.seen[1].envelope, "ReplayCount"), "4");
+  },
+);
+
+testOn(
+  ["rabbitmq"],
+  "queues with format 1's arguments suit both readers",
+  async (place) => {
+    const { topic } = place;
+    const channel = await rawRabbit(place);
+    const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2147483647 };
+    const queues = {
+      [topic]: keep,
+      [`${topic}.dlq`]: { ...keep, "x-consumer-timeout": 2147483647 },
+      [`${topic}.retry.1000`]: {
+        ...keep,
+        "x-message-ttl": 1000,
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": topic,
+        "x-dead-letter-strategy": "at-least-once",
+        "x-overflow": "reject-publish",
+      },
+    };
+    const declare = async () => {
+      for (const name in queues) {
+        await channel.assertQueue(name, {
+          arguments: queues[name],
+        });
+      }
+    };
+    await place.listen(() => {}, { delays: [1000] });
+    await declare(); // This throws if the package has made them differently.
+    await place.task("defer:receive").prints(/^waiting/);
+  },
+);
+
+testOn(
+  ["embedded"],
+  "another program's database is left untouched",
+  async (place) => {
+    const theirs = [
+      "CREATE TABLE customers (name)",
+      "PRAGMA user_version = 1; CREATE TABLE messages (text); CREATE TABLE parked (car)",
+      "PRAGMA user_version = 7; CREATE TABLE customers (name)",
+      "PRAGMA journal_mode = WAL; CREATE TABLE customers (name)",
+      "PRAGMA application_id = 42",
+    ].map((sql, i) => writeFile(place, `theirs${i}`, sql));
+    const openParking = (path) =>
+      inOrder(() => {}, { path, key: String, parse: text });
+    const parking = `${place.options.path}.parking`;
+    await openParking(parking).close();
+
+    const folder = dirname(parking);
+    const files = () =>
+      readdirSync(folder).filter((f) => /theirs|parking/.test(f))
+        .map((file) => [file, readFileSync(join(folder, file), "hex")]);
+    const before = files();
+    for (const path of [...theirs, parking]) {
+      await assertRejects(() => connect({ path }), Error, "another program's");
+    }
+    for (const path of [...theirs, place.options.path]) {
+      assertThrows(() => openParking(path), Error, "another program's");
+    }
+    assertEquals(files(), before);
   },
 );
 

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: MIT
+
+// The six real receivers: a DLQ that refuses or is deleted, a slow handler, and
+// what the package has left for them.
+
+import { assert, assertEquals } from "@std/assert";
+import { DeferMessageAction } from "../../lib/pump.ts";
+import { text } from "../../lib/tests/fakes.ts";
+import {
+  BROKERS,
+  greeting,
+  newPlace,
+  testOn,
+  until,
+} from "../../lib/tests/harness.ts";
+import { rawKafka } from "../../lib/tests/raw.ts";
+import { DELETE, REFUSE } from "../../lib/tests/sabotage.ts";
+import { SAMPLES } from "../demo/story.ts";
+import { edited } from "./edited.ts";
+
+for (const sample of SAMPLES) {
+  testOn(
+    BROKERS,
+    `${sample}: a refusing, then deleted, DLQ loses nothing`,
+    async (place) => {
+      const dlq = `${place.topic}.dlq`;
+      const receive = place.task(`${sample}:receive`);
+      await receive.prints(/^waiting/);
+      const cure = await REFUSE[place.transport](place, dlq);
+      await place.send("refused", greeting(1));
+      await receive.prints(/^not acked .*its copy was not stored/, 2);
+      assertEquals(receive.matching(/^(handled|rejected)/), []);
+      await cure();
+      await receive.prints(/^handled Hello #1/);
+      assertEquals((await place.dlq().list()).map(({ body }) => text(body)), [
+        "refused",
+      ]);
+
+      await DELETE[place.transport](place, dlq);
+      await place.send("homeless", greeting(2));
+      await receive.prints(/^handled Hello #2/);
+      assert(
+        (await place.dlq().list()).some(({ body }) =>
+          text(body) === "homeless"
+        ),
+      );
+    },
+  );
+}
+
+testOn(
+  BROKERS,
+  "defer: a deleted wait queue or source is made again",
+  async (place) => {
+    place.delaysUsed.add(50);
+    const receive = place.task("defer:receive", "--delays", "50,50");
+    await place.send(greeting(3));
+    await receive.prints(/^handled Hello #3/);
+    await DELETE[place.transport](place, `${place.topic}.retry.50`);
+    await place.send(greeting(6));
+    await receive.prints(/^handled Hello #6/);
+    const before = receive.matching(/^waiting/).length;
+    await DELETE[place.transport](place, place.topic);
+    await receive.prints(/^waiting/, before + 1);
+    await place.send(greeting(7));
+    await receive.prints(/^handled Hello #7/);
+  },
+);
+
+const SLOW = {
+  waits: "await new Promise((wake) => setTimeout(wake, 13_000));",
+  blocks:
+    "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 13_000);",
+};
+
+Deno.test("kafka: a sample's handler may outlast the session timeout", async () => {
+  const cases = SAMPLES.flatMap((sample) =>
+    Object.values(SLOW).map((slow) => [sample, slow])
+  );
+  const results = await Promise.allSettled(cases.map(async ([sample, slow]) => {
+    await using place = await newPlace("kafka");
+    const start =
+      "function greet({ body, attempt }: Message<Greeting>): void {";
+    const cwd = await edited(
+      place,
+      sample,
+      start,
+      `async ${start} if (body.number === 1) ${slow}`,
+    );
+    const receive = place.script(`${sample}:receive`, [], { cwd });
+    await place.send(greeting(1), greeting(2));
+    await receive.prints(/^handled Hello #2/);
+    assertEquals(receive.matching(/^received/).length, 2, receive.output);
+    assertEquals(await receive.stop(), 0);
+  }));
+  for (const { reason } of results) if (reason) throw reason;
+});
+
+testOn(
+  BROKERS,
+  "a sample and the package pick up each other's retries",
+  async (place) => {
+    place.delaysUsed.add(3200).add(1500);
+    const first = await place.listen(() =>
+      Promise.reject(new DeferMessageAction("", { delay: 3000 }))
+    );
+    await place.send(greeting(3));
+    await first.logs(/^deferred/);
+    await first.stop();
+
+    const sample = place.task("defer:receive", "--delays", "1500,1500");
+    const [second] = await sample.prints(/^received Hello #3 \(attempt 2\)/);
+    await sample.prints(/^deferred/);
+    await sample.stop();
+    const last = await place.listen();
+    await last.sees(1);
+    assertEquals(last.seen[0].attempt, 3);
+    assert(
+      second.at - first.seen[0].at >= 3000 &&
+        last.seen[0].at - second.at >= 1500,
+    );
+    if (place.transport === "rabbitmq") return;
+    const raw = await rawKafka(place); // The sample has trimmed what it finished.
+    assertEquals(await raw.size(`${place.topic}.retry.3200`), {
+      low: 1,
+      high: 1,
+    });
+  },
+);
+
+testOn(BROKERS, "a sample ignores forwarded headers", async (place) => {
+  const headers = { HandledCount: 2, OriginalTopic: "elsewhere" };
+  await place.broker.send(place.topic, { body: greeting(1), headers });
+  const [{ text }] = await place.task("defer:receive").prints(/^received/);
+  assertEquals(text, "received Hello #1 (attempt 1)");
+});
+
+testOn(
+  ["kafka"],
+  "a sample takes up a retry topic that another adds",
+  async (place) => {
+    const old = place.task("defer:receive", "--delays", "100,100");
+    await old.prints(/^waiting/);
+    const fresh = place.task("defer:receive", "--delays", "150,150");
+    await Promise.all([old.prints(/^waiting/, 2), fresh.prints(/^waiting/)]);
+    for (let n = 3; n <= 36; n += 3) {
+      await place.broker.send(place.topic, {
+        body: greeting(n),
+      });
+    }
+    const handled = () =>
+      [old, fresh].flatMap((r) => r.matching(/^handled/)).map((l) => l.text);
+    await until("all twelve", () => new Set(handled()).size === 12);
+  },
+);

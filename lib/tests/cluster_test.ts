@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: MIT
+
+// Three Kafka nodes: replicas, a lost disk, a leaderless neighbour, and ACLs.
+
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import kafkajs from "kafkajs";
+import {
+  DeferMessageAction,
+  deferMessageOnError,
+  RejectMessageAction,
+} from "../pump.ts";
+import { memoryLog, text } from "./fakes.ts";
+import { fail, greeting, newPlace, range, until } from "./harness.ts";
+import { startCluster } from "./own-brokers.ts";
+import { rawKafka } from "./raw.ts";
+
+let cluster;
+Deno.test.beforeAll(async () => void (cluster = await startCluster()));
+Deno.test.afterAll(() => cluster?.[Symbol.asyncDispose]());
+
+function test(name, body) {
+  Deno.test(`kafka cluster: ${name}`, async () => {
+    await using place = await newPlace("kafka", cluster.address);
+    await body(place, await rawKafka(place));
+  });
+}
+
+const partitionsOf = async ({ admin }, topic) =>
+  (await admin.fetchTopicMetadata({ topics: [topic] })).topics[0].partitions;
+
+const { AclOperationTypes: CAN, AclResourceTypes: ON, ResourcePatternTypes } =
+  kafkajs;
+
+/** Each grant is a kind of resource, a name or prefix*, and its operations. */
+async function userWith(place, { admin }, user, ...grants) {
+  const acl = grants.flatMap(([kind, name, ...operations]) =>
+    operations.map((operation) => ({
+      resourceType: ON[kind],
+      resourceName: name.replace("*", ""),
+      resourcePatternType:
+        ResourcePatternTypes[name.endsWith("*") ? "PREFIXED" : "LITERAL"],
+      principal: `User:${user}`,
+      host: "*",
+      operation: CAN[operation],
+      permissionType: kafkajs.AclPermissionTypes.ALLOW,
+    }))
+  );
+  await admin.createAcls({ acl });
+  // Each node hears of ACLs and of topics in the order that they were made.
+  const marker = `${place.topic}-${crypto.randomUUID()}`;
+  await (await rawKafka(place)).create(marker, {}, { numPartitions: 3 });
+  return await place.connect(cluster.addressFor(user));
+}
+
+test("the ACLs that the manual lists are enough", async (place, raw) => {
+  const { topic } = place;
+  const group = `g-${topic}`;
+  await raw.create(topic, {}, { replicationFactor: 3 });
+  const via = await userWith(
+    place,
+    raw,
+    "app1",
+    ["TOPIC", topic, "READ", "DESCRIBE_CONFIGS"],
+    [
+      "TOPIC",
+      `${group}.*`,
+      "READ",
+      "WRITE",
+      "DELETE",
+      "CREATE",
+      "DESCRIBE_CONFIGS",
+    ],
+    ["GROUP", group, "READ"],
+    ["GROUP", `${group}.dlq.lock`, "READ"],
+  );
+  const receiver = await place.listen(deferMessageOnError(fail), {
+    via,
+    group,
+  });
+  await place.send("a");
+  await receiver.logs(/^rejected/);
+  const log = memoryLog();
+  const dlq = via.deadLetters({ topic, group, log });
+  assertEquals(await dlq.replay(), 1);
+  await receiver.logs(/^rejected/, 2);
+  assertEquals([(await dlq.list()).length, await dlq.purge()], [1, 1]);
+  await receiver.stop();
+  assertEquals(await raw.size(`${group}.retry.200`), { low: 2, high: 2 });
+  assertEquals(
+    [...receiver.lines, ...log.lines].filter((l) => /author|reconn/i.test(l)),
+    [],
+  );
+  const refused = await assertRejects(
+    () => via.send(topic, { body: "b" }),
+    Error,
+  );
+  assertMatch(
+    refused.message,
+    new RegExp(`Not authorized.*\\(Produce on ${topic}\\)`),
+  );
+});
+
+test(
+  "without Create, it says what to create, and then works",
+  async (place, raw) => {
+    const { topic } = place;
+    await raw.create(topic, {}, { replicationFactor: 3 });
+    const via = await userWith(place, raw, "app2", [
+      "TOPIC",
+      `${topic}*`,
+      "READ",
+      "WRITE",
+    ], ["GROUP", `${topic}*`, "READ"]);
+    const wanted = ["dlq", "retry.0", "retry.200"].map((s) => `${topic}.${s}`);
+    const { message } = await assertRejects(
+      () => place.start(fail, { via }).done,
+      Error,
+      wanted.join(", "),
+    );
+    assertMatch(
+      message,
+      /replication factor 3 and cleanup.policy=delete, retention.ms=-1/,
+    );
+    for (const name of wanted) {
+      await raw.create(name, {}, {
+        replicationFactor: 3,
+      });
+    }
+    const receiver = await place.listen(deferMessageOnError(fail), { via });
+    for (const id of ["a", "b"]) await via.send(topic, { id, body: id });
+    await receiver.logs(/^rejected/, 2);
+    await receiver.stop();
+    await receiver.logs(
+      /^finished retries are not deleted: .*DeleteRecords on .*retry.200/,
+    );
+
+    // Without Delete, letters still leave the DLQ, and it doesn't grow.
+    const log = memoryLog();
+    const dlq = via.deadLetters({ topic, log });
+    await assertRejects(
+      () => dlq.replay({ id: "a" }),
+      Error,
+      `${topic}.dlq.settled`,
+    );
+    assertEquals((await raw.size(`${topic}.retry.0`)).high, 0);
+    await raw.create(`${topic}.dlq.settled`, {}, { replicationFactor: 3 });
+    assertEquals([
+      await dlq.replay({ id: "a" }),
+      await dlq.purge(),
+      await dlq.list(),
+    ], [1, 1, []]);
+    assertEquals(await raw.size(`${topic}.dlq`), { low: 0, high: 2 });
+    assertMatch(
+      log.lines.join("\n"),
+      /the Delete ACL.*DeleteRecords on \S+\.dlq/,
+    );
+  },
+);
+
+test("a refusal names the group or the topic", async (place, raw) => {
+  const { topic } = place;
+  await (await place.listen()).stop();
+  const start = (via) => () => place.start(fail, { via }).done;
+  const noGroup = await userWith(place, raw, "app3", [
+    "TOPIC",
+    `${topic}*`,
+    "READ",
+  ]);
+  await assertRejects(
+    start(noGroup),
+    Error,
+    `the Read ACL on the consumer group ${topic}`,
+  );
+  const noRead = await userWith(
+    place,
+    raw,
+    "app4",
+    ["TOPIC", `${topic}.*`, "READ"],
+    ["TOPIC", topic, "DESCRIBE"],
+    ["GROUP", topic, "READ"],
+  );
+  await assertRejects(start(noRead), Error, `(Fetch on ${topic})`);
+});
+
+test(
+  "a DLQ with one replica beside a replicated source is refused",
+  async (place, raw) => {
+    await place.send("a");
+    await raw.create(`${place.topic}.dlq`);
+    await assertRejects(
+      () => place.start().done,
+      Error,
+      "dlq could lose messages: give it 3 replicas",
+    );
+  },
+);
+
+test("a node loses its disk, and no copy is lost", async (place, raw) => {
+  const { topic } = place;
+  const more = { delays: [200], concurrency: 10 };
+  await using sampled = await newPlace("kafka", cluster.address);
+  await raw.create(sampled.topic, { "min.insync.replicas": "2" }, {
+    numPartitions: 3,
+    replicationFactor: 3,
+  });
+  const sample = sampled.task("reject:receive");
+  const first = await place.listen(({ body }) => {
+    throw body % 2 ? new RejectMessageAction() : new DeferMessageAction();
+  }, { ...more, delays: [20_000] });
+  for (const n of range(120)) await place.broker.send(topic, { body: `${n}` });
+  for (const n of range(30)) {
+    await sampled.broker.send(sampled.topic, { body: greeting(5 * n) });
+  }
+  await Promise.all([
+    first.logs(/^(rejected|deferred)/, 120),
+    sample.prints(/^rejected/, 30),
+  ]);
+  await Promise.all([first.stop(), sample.stop()]);
+  for (
+    const name of [
+      topic,
+      `${topic}.dlq`,
+      `${topic}.retry.20000`,
+      `${sampled.topic}.dlq`,
+    ]
+  ) {
+    assert(
+      (await partitionsOf(raw, name)).every(({ replicas }) =>
+        replicas.length === 3
+      ),
+    );
+    assertEquals(await raw.setting(name, "min.insync.replicas"), "2");
+  }
+
+  // While the node is away, its one-replica topics have no leader.
+  const lonely = `lonely-${topic}`;
+  await raw.create(lonely, {}, {
+    replicaAssignment: [{ partition: 0, replicas: [3] }],
+  });
+  await place.broker.send(lonely, { body: "a" });
+  await cluster.nodes[2].stop({ wipe: true });
+  await using other = await newPlace("kafka", cluster.address);
+  const [receiver, late] = [
+    await other.listen(),
+    sampled.task("reject:receive"),
+  ];
+  await place.broker.send(other.topic, { body: "unrelated" });
+  await sampled.task("reject:send", "--count", "1").exited;
+  await Promise.all([receiver.sees(1), late.prints(/^handled Hello #1/)]);
+  await Promise.all([receiver.stop(), late.stop()]);
+
+  await cluster.nodes[2].start();
+  const second = await place.listen(() => {}, more);
+  await until("the retries", () => new Set(second.bodies()).size === 60);
+  const dead = (await place.dlq().list()).map(({ body }) => text(body));
+  assertEquals(new Set([...second.bodies(), ...dead]).size, 120);
+  assertEquals((await sampled.dlq().list()).length, 30);
+});

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: MIT
+
+// Ways to make a queue refuse a copy, or vanish.
+
+import { DatabaseSync } from "node:sqlite";
+import type { Broker } from "../../compose/brokers/kinds.ts";
+import type { Kind } from "./connect.ts";
+import type { Place } from "./harness.ts";
+import { rawKafka, rawRabbit } from "./raw.ts";
+
+type Cure = () => unknown;
+
+/** Each makes a queue refuse writes, and returns the cure. */
+export const REFUSE: Record<
+  Kind,
+  (place: Place, queue: string) => Cure | Promise<Cure>
+> = {
+  async kafka(place, queue) {
+    const raw = await rawKafka(place);
+    await raw.configure(queue, "max.message.bytes", "20");
+    return () => raw.configure(queue, "max.message.bytes", "100000");
+  },
+  async rabbitmq(place, queue) {
+    const channel = await rawRabbit(place);
+    await channel.deleteQueue(queue);
+    await channel.assertQueue(queue, {
+      maxLength: 0,
+      overflow: "reject-publish",
+    });
+    return () => channel.deleteQueue(queue);
+  },
+  embedded(place) {
+    const db = place.stack.use(new DatabaseSync(place.options.path!));
+    db.exec(`CREATE TRIGGER refuse BEFORE INSERT ON messages
+      WHEN new.envelope LIKE '%HandledCount%'
+      BEGIN SELECT raise(FAIL, 'full'); END`);
+    return () => db.exec("DROP TRIGGER refuse");
+  },
+};
+
+export const DELETE: Record<
+  Broker,
+  (place: Place, queue: string) => Promise<unknown>
+> = {
+  async kafka(place, topic) {
+    const { admin } = await rawKafka(place);
+    await admin.deleteTopics({ topics: [topic] });
+  },
+  rabbitmq: async (place, queue) => (await rawRabbit(place)).deleteQueue(queue),
+};
