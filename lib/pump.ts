@@ -3,7 +3,11 @@
 // A handler says what becomes of a message by how it exits. It returns, and the
 // message is acknowledged; or it throws one of three actions.
 
-import { clone, delayIn, errorDetail, errorText } from "./values.ts";
+import { type Arrival, clone, type Envelope } from "./envelope.ts";
+import { delayIn, errorDetail, errorText, watchIfSlow } from "./report.ts";
+import type { Log } from "./report.ts";
+
+export type { Envelope, Log };
 
 export class Action extends Error {
   override name: string = this.constructor.name;
@@ -18,7 +22,7 @@ export class RejectMessageAction extends Action {
 export class DeferMessageAction extends Action {
   override readonly pumpAction: Kind = "defer";
   readonly delay?: number;
-  constructor(text?: string, options?: ErrorOptions & { delay?: number }) {
+  constructor(text?: string, options: ErrorOptions & { delay?: number } = {}) {
     super(text, options);
     this.delay = delayIn(text, options);
   }
@@ -52,83 +56,89 @@ function onError(Chosen: typeof Action): Wrapper {
   };
 }
 
-const NEVER = new AbortController().signal;
-
 /** Gives one delivery to the handler, and settles it as the handler says. */
 export async function pump<T>(
   delivery: Delivery,
   options: PumpOptions<T>,
 ): Promise<Result> {
-  const { topic, parse, handler, delays = [], log, signal = NEVER } = options;
-  const { envelope, handledCount, redeliveries, origin } = delivery;
-  const { id } = envelope;
-  const attempt = handledCount + redeliveries + 1;
-  const slow = setInterval(() => log.warn(`still handling ${id}`), 30_000);
+  const { topic, parse, handler, log, signal = AbortSignal.any([]) } = options;
+  const { id, body: bytes } = delivery.envelope;
+  const attempt = delivery.handledCount + delivery.redeliveries + 1;
+  const finished = watchIfSlow(id, log);
   let parsed = false;
   try {
-    if (!envelope.body) throw new Error("the body is null (a tombstone)");
+    if (!bytes) throw new Error("the body is null (a tombstone)");
     // Both get clones, so that a copy is what the broker delivered.
-    const body = await parse(clone(envelope.body));
+    const body = await parse(clone(bytes));
     parsed = true;
-    const own = clone(envelope);
-    await handler({ id, topic, body, attempt, envelope: own, signal });
+    const envelope = clone(delivery.envelope);
+    await handler({ id, topic, body, attempt, envelope, signal });
   } catch (error) {
-    const action = actionOf(error);
-    if (action === "defer") return defer(error as DeferMessageAction);
-    if (action === "don't ack") return dontAck(error);
-    if (action === "ack") return drop(error);
-    if (!parsed) return reject("Unacceptable", error); // No retry can mend it.
-    if (action === "reject") return reject("DeliveryError", error);
-    // Nobody has said what should happen, and any guess could lose the message.
-    log.error(
-      `stopping at ${id}, which stays on the broker. To go on after an error, ` +
-        "wrap the handler in rejectMessageOnError, deferMessageOnError, " +
-        "dontAckOnError or ackOnError",
-    );
-    throw error;
+    return act(error, parsed, delivery, options);
   } finally {
-    clearInterval(slow);
+    finished();
   }
   delivery.ack();
   return { outcome: "handled" };
+}
 
-  function reject(reason: Result["reason"], error: unknown): Promise<Result> {
-    // A parser's error may quote the body, which we never log.
-    const why = actionOf(error) ? `${reason}: ${errorText(error)}` : reason;
-    const result = { outcome: "rejected", reason, error } as const;
-    return move(delivery.copyToDlq, result, `rejected ${id}: ${why}`, {
+function act<T>(
+  error: unknown,
+  parsed: boolean,
+  delivery: Delivery,
+  { topic, delays = [], roundUp, log }: PumpOptions<T>,
+): Result | Promise<Result> {
+  const { envelope, envelope: { id }, handledCount, origin } = delivery;
+  const [action, why] = [actionOf(error), errorText(error)];
+
+  if (action === "defer") {
+    if (handledCount >= delays.length) return reject("RetriesExhausted");
+    const { delay = delays[handledCount] } = error as DeferMessageAction;
+    const long = delays.filter((ms) => ms >= delay);
+    const ms = roundUp?.(delay) ?? (long.length ? Math.min(...long) : delay);
+    const store = (copy: Envelope) => delivery.copyToWaitQueue!(copy, ms);
+    const line = `deferred ${id} for ${ms} ms: ${why}`;
+    return move(store, { outcome: "deferred", error }, line);
+  }
+  if (action === "don't ack") return dontAck(error, why);
+  if (action === "ack") {
+    log.warn(`dropped ${id}: ${why}`);
+    delivery.ack();
+    return { outcome: "dropped", error };
+  }
+  if (!parsed) return reject("Unacceptable"); // No retry can mend a body.
+  if (action === "reject") return reject("DeliveryError");
+
+  // Nobody has said what should happen, and any guess could lose the message.
+  log.error(
+    `stopping at ${id}, which stays on the broker. To go on after an error, ` +
+      "wrap the handler in rejectMessageOnError, deferMessageOnError, " +
+      "dontAckOnError or ackOnError",
+  );
+  throw error;
+
+  function reject(reason: Result["reason"]): Promise<Result> {
+    // A parser's own error may quote the body, which we never log.
+    const line = `rejected ${id}: ${reason}${action ? `: ${why}` : ""}`;
+    const result: Result = { outcome: "rejected", reason, error };
+    return move(delivery.copyToDlq, result, line, {
       RejectionReason: reason,
-      RejectionMessage: errorText(error),
+      RejectionMessage: why,
       RejectionError: errorDetail(error),
       RejectionTimestamp: new Date().toISOString(),
     });
   }
 
-  function defer(error: DeferMessageAction): Promise<Result> {
-    if (handledCount >= delays.length) return reject("RetriesExhausted", error);
-    const asked = error.delay ?? delays[handledCount];
-    const delay = options.roundUp?.(asked) ?? asked;
-    const store = (copy: Envelope) => delivery.copyToWaitQueue!(copy, delay);
-    const line = `deferred ${id} for ${delay} ms: ${errorText(error)}`;
-    return move(store, { outcome: "deferred", error }, line);
-  }
-
-  async function dontAck(error: unknown, why = ""): Promise<Result> {
-    log.warn(`not acked ${id}: ${why}${errorText(error)}`);
+  async function dontAck(error: unknown, why: string): Promise<Result> {
+    log.warn(`not acked ${id}: ${why}`);
     await delivery.dontAck();
     return { outcome: "not acked", error };
-  }
-
-  function drop(error: unknown): Result {
-    log.warn(`dropped ${id}: ${errorText(error)}`);
-    delivery.ack();
-    return { outcome: "dropped", error };
   }
 
   // Copy first, ack second: a crash in between repeats the message, where the
   // other order would lose it.
   async function move(
-    store: (copy: Envelope) => Promise<void>,
+    store: Delivery["copyToDlq"],
     result: Result,
     line: string,
     added?: Envelope["headers"],
@@ -137,8 +147,8 @@ export async function pump<T>(
     const headers = { ...envelope.headers, ...added, ...ours, ...origin };
     try {
       await store({ ...envelope, headers });
-    } catch (error) {
-      return dontAck(error, "its copy was not stored: ");
+    } catch (refusal) {
+      return dontAck(refusal, `its copy was not stored: ${errorText(refusal)}`);
     }
     log.warn(line);
     delivery.ack();
@@ -149,7 +159,6 @@ export async function pump<T>(
 type Kind = "reject" | "defer" | "don't ack" | "ack";
 export type Handler<T> = (message: Message<T>) => unknown;
 export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
-export type Log = Record<"info" | "warn" | "error", (line: string) => void>;
 
 export interface Message<T> {
   id: string;
@@ -158,27 +167,6 @@ export interface Message<T> {
   attempt: number; // It starts at 1.
   envelope: Envelope;
   signal: AbortSignal; // It aborts when the receiver is stopping.
-}
-
-/** A message as the broker stores it. The manual explains each field. */
-export interface Envelope {
-  id: string;
-  body: Uint8Array | null;
-  headers: Record<string, unknown>;
-  key?: Uint8Array; // Kafka has these two…
-  timestamp?: number;
-  exchange?: string; // …and RabbitMQ has the rest.
-  routingKey?: string;
-  deliveries?: number;
-  properties?: Record<string, unknown>;
-  typedHeaders?: Record<string, unknown>;
-}
-
-export interface Arrival {
-  envelope: Envelope;
-  handledCount: number; // How often it was deferred.
-  redeliveries: number; // How often it was not acked since then.
-  origin?: Envelope["headers"]; // For a copy: where it was first published.
 }
 
 /** What each outcome means on a broker. A copy resolves once it is confirmed. */

@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: MIT
 
-import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import {
+  assert,
+  assertEquals,
+  assertMatch,
+  assertRejects,
+  assertThrows,
+} from "@std/assert";
 import { bytes, memoryLog, message, seeded, text } from "./tests/fakes.ts";
 import {
   AckAction,
@@ -15,7 +21,7 @@ import {
   RejectMessageAction,
   rejectMessageOnError,
 } from "./pump.ts";
-import { errorText } from "./values.ts";
+import { errorDetail, errorText } from "./report.ts";
 
 const WRAPPERS = [
   [rejectMessageOnError, RejectMessageAction],
@@ -34,6 +40,7 @@ async function deliver(handler: Handler<unknown>, {
   handledCount = 0,
   redeliveries = 0,
   broken = [] as string[],
+  parse = (body: Uint8Array): unknown => JSON.parse(text(body)),
 } = {}) {
   const steps: string[] = [];
   const copies: Envelope[] = [];
@@ -59,7 +66,7 @@ async function deliver(handler: Handler<unknown>, {
     copyToWaitQueue: (copy, delay) => store(`wait ${delay}`, copy),
   }, {
     topic: "orders",
-    parse: (body) => JSON.parse(text(body)),
+    parse,
     handler,
     delays: [10, 20],
     log,
@@ -245,4 +252,66 @@ Deno.test("for any exits and failures, no message is settled twice or lost", asy
     }
   }
   assertEquals(endings.size, 5);
+});
+
+Deno.test("a parser's action is obeyed, and its text is logged", async () => {
+  const outcomes = [
+    [
+      new DeferMessageAction("later"),
+      ["wait 10", "ack"],
+      "deferred m1 for 10 ms: later",
+    ],
+    [new DontAckAction("down"), ["dontAck"], "not acked m1: down"],
+    [new AckAction("noise"), ["ack"], "dropped m1: noise"],
+    [
+      new RejectMessageAction("old"),
+      ["dlq", "ack"],
+      "rejected m1: Unacceptable: old",
+    ],
+  ] as const;
+  for (const [action, steps, line] of outcomes) {
+    const result = await deliver(() => {}, { parse: throwing(action) });
+    assertEquals([result.steps, result.lines], [[...steps], [line]]);
+  }
+});
+
+Deno.test("a delay at the throw takes the first queue that is long enough", async () => {
+  const asking = (delay: number) =>
+    deliver(throwing(new DeferMessageAction("", { delay })));
+  assertEquals((await asking(11)).steps, ["wait 20", "ack"]);
+  assertEquals((await asking(99)).steps, ["wait 99", "ack"]);
+});
+
+Deno.test("a slip in a defer is refused, not ignored", () => {
+  const slips = [
+    ["x", { delay: NaN }],
+    ["x", { delay: "5" }],
+    ["x", { delay: 2 ** 31 }],
+    ["x", { delayMs: 5 }],
+    ["x", 5000],
+    [{ delay: 5 }],
+  ] as unknown as [string][];
+  for (const slip of slips) {
+    assertThrows(
+      () => new DeferMessageAction(...slip),
+      TypeError,
+      "then { delay: ms }: got",
+    );
+  }
+});
+
+Deno.test("an error's detail is capped, whatever it wraps", () => {
+  const loop = new Error("x".repeat(200_000));
+  loop.cause = new AggregateError([
+    loop,
+    "text",
+    ...Array.from({ length: 99 }, () => new TypeError("t")),
+  ], "many");
+  const detail = errorDetail(loop);
+  assert(detail.length < 8000);
+  assertEquals(detail.match(/^caused by .*/gm), [
+    "caused by AggregateError: many",
+    "caused by text",
+    ...Array(2).fill("caused by TypeError: t"),
+  ]);
 });

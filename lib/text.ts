@@ -4,7 +4,8 @@
 
 import { Buffer, isUtf8 } from "node:buffer";
 import type { Envelope } from "./pump.ts";
-import { asText, plainText } from "./values.ts";
+import { asText } from "./envelope.ts";
+import { plainText } from "./report.ts";
 
 export { asText };
 

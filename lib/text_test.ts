@@ -3,7 +3,7 @@
 import { assertEquals, assertMatch } from "@std/assert";
 import { bytes } from "./tests/fakes.ts";
 import { letterJson, letterText } from "./text.ts";
-import { errorDetail, plainText } from "./values.ts";
+import { errorDetail, plainText } from "./report.ts";
 
 Deno.test("control characters are escaped, and other text is not", () => {
   assertEquals(

@@ -4,9 +4,15 @@
 
 import { existsSync, globSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { assert, assertEquals, assertRejects } from "@std/assert";
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import config from "../../deno.json" with { type: "json" };
-import { gist, read, readmes, refreshed } from "../tools/docs/blocks.ts";
+import {
+  gist,
+  read,
+  readmes,
+  refreshed,
+  withImports,
+} from "../tools/docs/blocks.ts";
 import { ROOT } from "../paths.ts";
 
 const found = (page, pattern) => [...page.matchAll(pattern)].map((m) => m[1]);
@@ -49,29 +55,49 @@ Deno.test("the checker tells a lie from another run", async () => {
   assert(run(got3, deferred, got4) !== run(got3, got4, deferred));
   assert(run("deferred for 1000 ms") !== run("deferred for 2000 ms"));
 
-  const stale = "<!-- excerpt: lib/wait.ts -->\n```ts\nold\n```";
+  const stale = "<!-- excerpt: lib/transport/session.ts -->\n```ts\nold\n```";
   assert((await refreshed(stale)).includes("export function sleep"));
   const moved = stale.replace(".ts", ".ts | gone | }");
   await assertRejects(() => refreshed(moved), Error, "no such lines");
 });
 
 Deno.test("the code keeps the rules that the docs state", () => {
-  const files = globSync("**/*.{ts,js,yaml}", { cwd: ROOT });
+  const files = globSync("**/*.{ts,yaml}", { cwd: ROOT });
   assert(files.length > 18 && readmes().length > 6);
   for (const file of files) {
     assert(/^(\/\/|#) SPDX-License-Identifier: MIT\n/.test(read(file)), file);
   }
-  assert(!/^import/m.test(read("lib/pump.ts")));
+  assertEquals(globSync("**/*.{js,mjs}", { cwd: ROOT }), []);
+  for (const file of withImports("lib/pump.ts")) {
+    assertEquals(found(read(file), /from "(?!node:|\.)(.*)"/g), []);
+  }
 
   // What a reader lifts into a service needs no Deno, flags or environment.
-  const lifted = new Set(
-    Object.values(config.exports).map((file) => join(file)),
-  );
-  for (const file of lifted) {
+  for (const file of withImports(...Object.values(config.exports))) {
     const code = read(file).replace(/^\s*(\/\/|\/?\*).*/gm, "");
-    assert(!/@std|Deno\.|process\./.test(code), file);
-    for (const path of found(code, /"(\.[\w./-]+\.ts)"/g)) {
-      lifted.add(join(dirname(file), path));
-    }
+    assert(!/@std|Deno\.|process\.\w/.test(code), file);
+  }
+
+  // A lesson calls its client, and never goes through a transport.
+  for (
+    const file of globSync("{kafka,rabbitmq}/*/{send,receive}.ts", {
+      cwd: ROOT,
+    })
+  ) {
+    assertMatch(read(file), /from "(kafkajs|amqplib)"/);
+    assertEquals(
+      withImports(file).filter((f) => /(transport|connection)\.ts$/.test(f)),
+      [],
+    );
+  }
+});
+
+Deno.test("imports point one way, with no circles", () => {
+  for (const file of globSync("**/*.ts", { cwd: ROOT })) {
+    const direct = found(read(file), /^(?:import|\}).*"(\.[^"]+\.ts)";/gm);
+    const beyond = withImports(
+      ...direct.map((path) => join(dirname(file), path)),
+    );
+    assert(!beyond.includes(file), file);
   }
 });

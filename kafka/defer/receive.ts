@@ -31,11 +31,8 @@ await listen(topic, async (config, session) => {
   // Kafka can't delay a record, so each delay is a topic that we read late.
   const waitTopic = (ms: number): string => `${topic}.retry.${ms}`;
   const dlq = `${topic}.dlq`;
-  const waits = await createTopics(
-    topic,
-    dlq,
-    ...[0, ...delays].map(waitTopic),
-  );
+  const ours = [0, ...delays].map(waitTopic); // Replays return through 0.
+  const waits = await createTopics(topic, dlq, ...ours);
 
   const kafka = new Kafka(config);
   const producer = kafka.producer(PRODUCER);
@@ -49,10 +46,9 @@ await listen(topic, async (config, session) => {
       if (!isRunning()) return;
 
       // Not due yet? Leave the batch, and fetch from here when it is.
-      const early = +record.timestamp + delayOf(topic, batch.topic) -
-        Date.now();
-      if (batch.topic !== topic && early >= 0) {
-        return void setTimeout(pause(), early);
+      const due = +record.timestamp + delayOf(topic, batch.topic);
+      if (batch.topic !== topic && Date.now() <= due) {
+        return void setTimeout(pause(), due - Date.now());
       }
 
       const { outcome } = await pump({

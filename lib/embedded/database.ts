@@ -7,7 +7,7 @@ import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
 import type { Envelope } from "../pump.ts";
-import { errorText } from "../values.ts";
+import { errorText } from "../report.ts";
 
 const FORMAT = 1;
 

@@ -6,7 +6,8 @@
 // deno-lint-ignore-file require-await -- SQLite is synchronous.
 
 import { setImmediate as breathe } from "node:timers/promises";
-import { countIn, errorText } from "../values.ts";
+import { countIn } from "../envelope.ts";
+import { errorText } from "../report.ts";
 import type { Subscription, Transport } from "../transport/contract.ts";
 import { dlqOf } from "../transport/contract.ts";
 import {

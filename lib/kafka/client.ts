@@ -6,7 +6,7 @@ import kafkajs from "kafkajs";
 import type { Consumer, KafkaConfig, ProducerConfig } from "kafkajs";
 import type { Log } from "../pump.ts";
 import type { Session } from "../transport/session.ts";
-import { causes, errorText } from "../values.ts";
+import { causes, errorText } from "../report.ts";
 import "./patches.ts";
 
 export const CLIENT = {

@@ -23,7 +23,7 @@ import {
   type Session,
   within,
 } from "../transport/session.ts";
-import { errorText } from "../values.ts";
+import { errorText } from "../report.ts";
 import {
   CLIENT,
   CONSUMER,
@@ -142,7 +142,8 @@ export class Connection implements Broker {
       ...CONSUMER,
       heartbeatInterval: Math.min(1000, sessionTimeout / 4),
       maxWaitTimeInMs: 250,
-      maxBytesPerPartition: 262_144, // A larger batch still comes, on its own.
+      // Small fetches are garbage sooner. A larger batch still comes, alone.
+      maxBytes: 262_144,
       ...given,
       groupId,
       partitionAssigners: partitionAssigners.map(noting),

@@ -109,11 +109,14 @@ export class GroupConsumer implements Member {
     this.#lanes = new Lanes(this.#session, this.#reading);
   }
 
+  joinFailed(error: unknown): void {
+    this.#session.lose(explain(error));
+  }
+
   beforeFetch(): { full: Place[]; hurry: boolean } {
     const full = [...this.#partitions.values()]
       .filter((partition) => partition.isFull(this.#reading.concurrency));
-    const recently = Date.now() - 50;
-    return { full, hurry: full.some(({ activeAt }) => activeAt > recently) };
+    return { full, hurry: full.some((partition) => partition.isMoving()) };
   }
 
   onBatch(batch: Batch, from: number, to: number): void {

@@ -2,6 +2,7 @@
 
 // Looking into a DLQ topic, and taking letters out of it.
 
+import type { Cluster } from "kafkajs";
 import type { Envelope } from "../pump.ts";
 import {
   type DeadLetters,
@@ -18,7 +19,7 @@ import {
 } from "../transport/dead-letters.ts";
 import { checkedName, checkName } from "../transport/options.ts";
 import { type Session, sleep, stayConnected } from "../transport/session.ts";
-import { errorText } from "../values.ts";
+import { errorText } from "../report.ts";
 import { explain, hasCode } from "./client.ts";
 import { asGroup, type Connection } from "./connection.ts";
 import { lock, lockOf } from "./lock.ts";
@@ -59,55 +60,49 @@ export function deadLetters(
     throw new Error(`${kafka.name} has no ${dlq}, and no ${lacking}`);
   }
 
-  async function open(session: Session): Promise<{
-    settled: SettledLetters;
-    records(next?: Map<number, number>): AsyncGenerator<Found>;
-  }> {
-    // This consumer never joins a group: we only borrow its connections.
-    const { cluster } = await kafka.consumer(lockOf(dlq), session, log);
+  /** This consumer never joins a group: we only borrow its connections. */
+  const connect = async (session: Session): Promise<Cluster> =>
+    (await kafka.consumer(lockOf(dlq), session, log)).cluster;
+
+  async function marksIn(cluster: Cluster): Promise<SettledLetters> {
     const settled = new SettledLetters(kafka, cluster, dlq);
     await settled.load(await listTopics());
-    return { settled, records: (next) => recordsOf(cluster, dlq, next) };
+    return settled;
   }
 
   function watch(show: (letter: Envelope) => void): Promise<void> {
     kafka.checkOpen();
     const notice = missingNotice({ dlq, log });
-    async function follow(session: Session, there: boolean): Promise<void> {
-      while (!there && !session.signal.aborted) {
+    async function follow(session: Session, cluster: Cluster): Promise<void> {
+      while (!(await listTopics()).includes(dlq)) {
         notice();
         await sleep(POLL_MS, session.signal);
-        there = (await listTopics()).includes(dlq);
+        if (session.signal.aborted) return;
       }
-      if (session.signal.aborted) return;
-      const { settled, records } = await open(session);
+      const settled = await marksIn(cluster);
       for (const next = new Map(); !session.signal.aborted;) {
-        for await (const found of records(next)) {
+        for await (const found of recordsOf(cluster, dlq, next)) {
           if (session.signal.aborted) return;
-          if (!settled.has(found)) {
-            await session.work(() => show(letterOf(found)));
-          }
+          if (settled.has(found)) continue;
+          await session.work(() => show(letterOf(found)));
         }
         await sleep(POLL_MS, session.signal);
       }
     }
-    return stayConnected(
-      broker,
-      { queue: dlq, log, signal },
-      async (session) => {
-        const there = (await listTopics()).includes(dlq);
-        const following = follow(session, there)
-          .catch((error) => session.lose(explain(error)));
-        session.onEnd(() => following);
-      },
-    );
+    const listener = { queue: dlq, log, signal };
+    return stayConnected(broker, listener, async (session) => {
+      const following = follow(session, await connect(session))
+        .catch((error) => session.lose(explain(error)));
+      session.onEnd(() => following);
+    });
   }
 
   const look: LetterStore["look"] = async (visit) => {
     if (!await exists()) return;
     await runToEnd(broker, signal, async (session) => {
-      const { settled, records } = await open(session);
-      for await (const found of records()) {
+      const cluster = await connect(session);
+      const settled = await marksIn(cluster);
+      for await (const found of recordsOf(cluster, dlq)) {
         if (session.signal.aborted) return;
         if (!settled.has(found)) await visit(letterOf(found));
       }
@@ -124,7 +119,8 @@ export function deadLetters(
     return count;
 
     async function sweep(session: Session): Promise<void> {
-      const { settled, records } = await open(session);
+      const cluster = await connect(session);
+      const settled = await marksIn(cluster);
       const hand: Found[] = [];
       async function settleHand(): Promise<void> {
         if (hand.length === 0) return;
@@ -137,7 +133,7 @@ export function deadLetters(
 
       const kept = new Set<number>(); // Partitions in which a letter stays.
       const cutBefore = new Map<number, number>();
-      for await (const found of records()) {
+      for await (const found of recordsOf(cluster, dlq)) {
         if (session.signal.aborted) break;
         if (!settled.has(found)) {
           if (await choose(letterOf(found))) hand.push(found);

@@ -24,6 +24,8 @@ export interface Member {
   /** Lets go of every partition. Resolves with the topics to ask for. */
   beforeJoin(): Promise<string[]>;
   afterJoin(): Promise<void>;
+  /** It must start afresh: kafkajs would fetch on, past what was let go. */
+  joinFailed(error: unknown): void;
   /** The partitions to leave out, and whether one will soon have room. */
   beforeFetch(): { full: Place[]; hurry: boolean };
   /** The batch covers the offsets from `from` up to `to`, gaps included. */
@@ -57,8 +59,10 @@ export class Membership {
       this.#group = group;
       // Each broker has a fetcher, and any of them may ask to join.
       group.joinAndSync = () =>
-        this.#join ??= this.#joinWith(joinAndSync.bind(group))
-          .finally(() => this.#join = undefined);
+        this.#join ??= this.#joinWith(joinAndSync.bind(group)).then(
+          () => this.#join = undefined,
+          (error) => (member.joinFailed(error), Promise.reject(error)),
+        );
       group.fetch = (node: unknown) =>
         this.#fetchWith(() => fetch.call(group, node), maxWaitTime);
     });

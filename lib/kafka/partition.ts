@@ -27,8 +27,6 @@ const weightOf = ({ key, value, headers }: KafkaMessage): number => {
 export class Partition implements Place {
   readonly topic: string;
   readonly partition: number;
-  /** When a record was last fetched or settled. */
-  activeAt = 0;
   /** Whether there is progress that has not been committed. */
   moved = false;
 
@@ -42,6 +40,8 @@ export class Partition implements Place {
   #end = 0;
   #newest = -1;
   #weight = 0;
+  #active = false;
+  #activeAt = 0;
 
   constructor(
     { topic, partition }: Place,
@@ -59,6 +59,12 @@ export class Partition implements Place {
 
   isFull(concurrency: number): boolean {
     return this.#weight >= ROOM && this.#progress.unsettled >= 2 * concurrency;
+  }
+
+  /** Whether a record has lately been fetched or settled. */
+  isMoving(): boolean {
+    if (this.#active) [this.#active, this.#activeAt] = [false, Date.now()];
+    return Date.now() - this.#activeAt < 50;
   }
 
   /** Returns false, and takes nothing, if Kafka has gone back to the start. */
@@ -79,8 +85,7 @@ export class Partition implements Place {
     }
     this.#progress.passTo(this.#end = to);
     this.#committed = Math.min(this.#committed, from);
-    this.activeAt = now;
-    this.moved = true;
+    this.moved = this.#active = true;
     this.#release();
     return true;
   }
@@ -88,8 +93,7 @@ export class Partition implements Place {
   settle(record: KafkaMessage): void {
     this.#progress.settle(+record.offset);
     this.#weight -= weightOf(record);
-    this.activeAt = Date.now();
-    this.moved = true;
+    this.moved = this.#active = true;
   }
 
   toCommit(): Commit {

@@ -10,12 +10,13 @@ import Connection from "kafkajs/src/network/connection.js";
 import RequestQueue from "kafkajs/src/network/requestQueue/index.js";
 import Decoder from "kafkajs/src/protocol/decoder.js";
 import Metadata from "kafkajs/src/protocol/requests/metadata/index.js";
+import { put } from "../envelope.ts";
 
 /** Replaces a method with one that is given `this` and the original. */
 function mend(on: any, name: string, by: (...all: any[]) => unknown): void {
   const original = on[name];
   on[name] = function (given: unknown): unknown {
-    return by(this, original.bind(this), given);
+    return by(this, (other: unknown) => original.call(this, other), given);
   };
 }
 
@@ -26,13 +27,13 @@ mend(RequestQueue.prototype, "scheduleCheckPendingRequests", (queue, arm) => {
 
 // It gathers headers in quadratic time, and garbles one named "constructor".
 mend(Decoder.prototype, "readVarIntArray", (_, read, reader) => {
-  const headers = new Map<string, unknown>();
+  const headers: Record<string, unknown> = {};
   for (const { key, value } of read(reader)) {
-    const before = headers.get(key);
+    const before = Object.hasOwn(headers, key) ? headers[key] : undefined;
     if (Array.isArray(before)) before.push(value);
-    else headers.set(key, before === undefined ? value : [before, value]);
+    else put(headers, key, before === undefined ? value : [before, value]);
   }
-  return { reduce: () => Object.fromEntries(headers) };
+  return { reduce: () => headers };
 });
 
 // It lets aborted records through when transactions overlap. We find them as

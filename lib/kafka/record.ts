@@ -2,11 +2,17 @@
 
 // Between kafkajs's records and the pump's envelopes.
 
-import { Buffer } from "node:buffer";
+import type { Buffer } from "node:buffer";
 import kafkajs from "kafkajs";
 import type { IHeaders, KafkaMessage, Message, Producer } from "kafkajs";
-import type { Arrival, Envelope } from "../pump.ts";
-import { asText, countIn } from "../values.ts";
+import {
+  type Arrival,
+  asBuffer,
+  asText,
+  countIn,
+  type Envelope,
+  put,
+} from "../envelope.ts";
 import { explain, hasCode } from "./client.ts";
 
 /** Our headers count only in a topic of `copies`: others may forward them. */
@@ -15,14 +21,17 @@ export function fromRecord(
   record: KafkaMessage,
   copies: boolean,
 ): Arrival {
-  const { MessageId, ...headers }: Envelope["headers"] = record.headers ?? {};
-  const text = asText(MessageId ?? "");
+  const { headers: all = {} } = record;
+  const text = asText(all.MessageId ?? "");
   // An id that isn't one piece of UTF-8 is altered as text, so its bytes stay.
-  if (Array.isArray(MessageId) || text.includes("\uFFFD")) {
-    headers.MessageId = MessageId;
+  const odd = Array.isArray(all.MessageId) || text.includes("\uFFFD");
+  const headers: Envelope["headers"] = {};
+  for (const name in all) {
+    if (name !== "MessageId" || odd) put(headers, name, all[name]);
   }
   const id = text || `${topic}-${partition}-${record.offset}`;
-  const first = +asText(copies ? headers.OriginalTimestamp : record.timestamp);
+  const first =
+    +(copies ? asText(headers.OriginalTimestamp) : record.timestamp);
   const timestamp = first >= 0 ? first : undefined;
   const key = record.key ?? undefined;
   return {
@@ -53,7 +62,7 @@ export function toRecord({ id, body, key, headers }: Envelope): Message {
 
 // kafkajs can read a null header but can't write one, so that becomes empty.
 function toWire(value: unknown): Buffer | string {
-  return value instanceof Uint8Array ? Buffer.from(value) : asText(value ?? "");
+  return value instanceof Uint8Array ? asBuffer(value) : asText(value ?? "");
 }
 
 /** Resolves once every in-sync replica has the copies. */

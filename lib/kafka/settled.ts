@@ -5,7 +5,7 @@
 // partition is cut off. The letters that stay are never touched.
 
 import type { Cluster } from "kafkajs";
-import { asText } from "../values.ts";
+import { asText } from "../envelope.ts";
 import type { Connection } from "./connection.ts";
 import { edgesOf, type Found, recordsOf } from "./reader.ts";
 
@@ -22,20 +22,19 @@ export class SettledLetters {
   readonly #dlq: string;
   readonly #topic: string;
   readonly #marks = new Set<string>();
-  readonly #next = new Map<number, number>();
 
   constructor(kafka: Connection, cluster: Cluster, dlq: string) {
     this.#kafka = kafka;
     this.#cluster = cluster;
     this.#dlq = dlq;
-    this.#topic = settledTopicOf(dlq);
+    this.#topic = `${dlq}.settled`;
   }
 
-  /** Reads the marks that are new. `topics` is all that the cluster has. */
+  /** Reads the marks. `topics` is all that the cluster has. */
   async load(topics: string[]): Promise<void> {
     if (!topics.includes(this.#topic)) return;
     for await (
-      const found of recordsOf(this.#cluster, this.#topic, this.#next)
+      const found of recordsOf(this.#cluster, this.#topic)
     ) {
       for (const mark of marksIn(found)) this.#marks.add(`${mark}`);
     }
@@ -83,8 +82,6 @@ export class SettledLetters {
     });
   }
 }
-
-export const settledTopicOf = (dlq: string): string => `${dlq}.settled`;
 
 function marksIn({ topic, record }: Found): Mark[] {
   try {

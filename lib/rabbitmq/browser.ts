@@ -17,7 +17,7 @@ import { deadLetterQueue } from "./queues.ts";
 
 /** A quorum queue gives one consumer no more than this at a time. */
 const PAGE = 2000;
-const RENEWED_TOGETHER = 100;
+const RENEWED_TOGETHER = 25;
 const PATIENCE_MS = 3000;
 
 export class Browser {

@@ -4,7 +4,7 @@
 
 import type { Channel, ChannelModel } from "amqplib";
 import { type Broker, noop, type Session } from "../transport/session.ts";
-import { causes, errorText } from "../values.ts";
+import { causes, errorText } from "../report.ts";
 import { keepHeaderBytes } from "./headers.ts";
 
 // Without noDelay, a publish that follows an ack waits some 40 ms.

@@ -18,7 +18,7 @@ import {
   type Session,
   within,
 } from "../transport/session.ts";
-import { errorText } from "../values.ts";
+import { errorText } from "../report.ts";
 import { isClosed, rabbitAt, rethrowRoot, SOCKET, tie } from "./client.ts";
 import { LackingQueuesError, provision, type Queue } from "./queues.ts";
 import { publish, publishable } from "./store.ts";

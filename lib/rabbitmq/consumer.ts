@@ -10,10 +10,9 @@
 // its place, and the spare is acked unhandled if it has been settled by then.
 
 import type { Channel, Message } from "amqplib";
-import type { Arrival } from "../pump.ts";
+import { type Arrival, countIn } from "../envelope.ts";
 import { Lanes } from "../transport/lanes.ts";
 import { noop, type Session } from "../transport/session.ts";
-import { countIn } from "../values.ts";
 import { isClosed } from "./client.ts";
 import type { Connection } from "./connection.ts";
 import { fromMessage } from "./message.ts";

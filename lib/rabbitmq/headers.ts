@@ -6,7 +6,7 @@
 
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
-import { Buffer } from "node:buffer";
+import type { Buffer } from "node:buffer";
 import type { ChannelModel, Message } from "amqplib";
 
 type Table = Record<string, unknown>;
@@ -57,7 +57,7 @@ export function headersOf({ properties }: Message, typed: boolean): Table {
   function value(depth: number): unknown {
     const tag = String.fromCharCode(frame![at++]);
     if (tag === "S") return sized().toString();
-    if (tag === "x") return Buffer.from(sized());
+    if (tag === "x") return sized();
     if (tag === "t") return take(1)[0] !== 0;
     if (tag === "V") return null;
     if (tag === "A") return entries(false, depth).map(([, each]) => each);

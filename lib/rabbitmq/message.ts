@@ -4,8 +4,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Message } from "amqplib";
-import type { Arrival, Envelope } from "../pump.ts";
-import { countIn } from "../values.ts";
+import { type Arrival, countIn, type Envelope } from "../envelope.ts";
 import { headersOf } from "./headers.ts";
 
 // Not `expiration` or `userId`: a copy would expire, or be refused.

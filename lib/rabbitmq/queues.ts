@@ -5,7 +5,7 @@
 import type { Channel, ChannelModel, Replies } from "amqplib";
 import { dlqOf, MAX_DELAY, waitQueueOf } from "../transport/contract.ts";
 import { noop } from "../transport/session.ts";
-import { errorText } from "../values.ts";
+import { errorText } from "../report.ts";
 
 export interface Queue {
   name: string;

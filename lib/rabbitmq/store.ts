@@ -6,6 +6,7 @@ import { Buffer } from "node:buffer";
 import type { ConfirmChannel } from "amqplib";
 import type { Envelope } from "../pump.ts";
 import { within } from "../transport/session.ts";
+import { asBuffer } from "../envelope.ts";
 import { MAX_DEPTH } from "./headers.ts";
 import { OURS } from "./message.ts";
 
@@ -41,7 +42,7 @@ export function publish(
   const before = trouble.returned.get(queue);
   const ours = { headers, messageId: id, persistent: true, mandatory: true };
   const confirmed = new Promise<void>((resolve, reject) => {
-    const content = Buffer.from(body ?? []);
+    const content = asBuffer(body ?? new Uint8Array());
     channel.sendToQueue(queue, content, { ...properties, ...ours }, (error) => {
       if (error) {
         reject(trouble.error ?? new Error(`${queue}: ${error.message}`));

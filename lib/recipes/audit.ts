@@ -7,7 +7,8 @@ import {
   checkName,
   checkOptions,
 } from "../transport/options.ts";
-import { clone, errorText } from "../values.ts";
+import { clone } from "../envelope.ts";
+import { errorText } from "../report.ts";
 
 export interface AuditOptions {
   /** Any transport will do. */

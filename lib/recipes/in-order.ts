@@ -18,7 +18,8 @@ import {
   running,
 } from "../transport/options.ts";
 import { isAbort } from "../transport/receiver.ts";
-import { clone, errorText } from "../values.ts";
+import { clone } from "../envelope.ts";
+import { errorText } from "../report.ts";
 import { KeyGate } from "./key-gate.ts";
 import { type Parkable, type Parked, Parking } from "./parking.ts";
 

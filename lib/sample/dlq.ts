@@ -5,7 +5,8 @@
 import type { Envelope, Log } from "../pump.ts";
 import { letterJson, letterText } from "../text.ts";
 import type { Only, Transport } from "../transport/contract.ts";
-import { asText, plainLog } from "../values.ts";
+import { asText } from "../envelope.ts";
+import { plainLog } from "../report.ts";
 import { type Flag, UsageError } from "./flags.ts";
 import { fail, log, readFlags, stamped } from "./script.ts";
 

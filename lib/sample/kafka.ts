@@ -14,7 +14,7 @@ import {
   retryTopics,
   useAdmin,
 } from "../kafka/topics.ts";
-import type { Arrival } from "../pump.ts";
+import type { Arrival } from "../envelope.ts";
 import type { Broker, Session } from "../transport/session.ts";
 import { noop, reach, stayConnected } from "../transport/session.ts";
 import { UsageError } from "./flags.ts";

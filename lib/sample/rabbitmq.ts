@@ -4,7 +4,7 @@
 
 import amqplib from "amqplib";
 import type { Channel, ChannelModel, ConsumeMessage, Message } from "amqplib";
-import type { Arrival } from "../pump.ts";
+import type { Arrival } from "../envelope.ts";
 import { isClosed, rabbitAt, rethrowRoot, SOCKET } from "../rabbitmq/client.ts";
 import { tie } from "../rabbitmq/client.ts";
 import { fromMessage } from "../rabbitmq/message.ts";

@@ -5,7 +5,7 @@
 import { ConsoleHandler, Logger } from "@std/log";
 import type { Log } from "../pump.ts";
 import { UnreachableError } from "../transport/session.ts";
-import { errorText, plainLog, plainText } from "../values.ts";
+import { errorText, plainLog, plainText } from "../report.ts";
 import { FLAGS, helpText, parseFlags, UsageError } from "./flags.ts";
 
 const ENVIRONMENT = `Environment:

@@ -23,7 +23,7 @@ import type {
   Transport,
 } from "../transport/contract.ts";
 import { sleep } from "../transport/session.ts";
-import { asText } from "../values.ts";
+import { asText } from "../envelope.ts";
 import { connectTo, type Kind, type Options } from "./connect.ts";
 import { bytes, memoryLog, text } from "./fakes.ts";
 import { Receiver, until } from "./receiver.ts";

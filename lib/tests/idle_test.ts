@@ -43,7 +43,7 @@ Deno.test("every transport: a handler that hangs is named after 30 s", async () 
       await place.broker.send(place.topic, { id, body: "", key: "k" });
     }
     await receiver.logs(/^still/).finally(freed.resolve);
-    assertEquals(receiver.lines.slice(1), ["still handling hung"]);
+    assertEquals(receiver.lines.slice(1), ["still handling hung after 30 s"]);
     assert(Date.now() - receiver.seen[1].at >= 29_900);
   }));
 });

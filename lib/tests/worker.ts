@@ -9,7 +9,7 @@ import * as pump from "../pump.ts";
 import { log, run } from "../sample/script.ts";
 import type { Subscription } from "../transport/contract.ts";
 import { sleep } from "../transport/session.ts";
-import { asText } from "../values.ts";
+import { asText } from "../envelope.ts";
 import { connectTo, type Kind, type Options } from "./connect.ts";
 import { text } from "./fakes.ts";
 

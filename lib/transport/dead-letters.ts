@@ -3,7 +3,8 @@
 // The rules of listing, replay and purge, which are the same on every broker.
 
 import type { Envelope } from "../pump.ts";
-import { clone, countIn, plainText } from "../values.ts";
+import { clone, countIn } from "../envelope.ts";
+import { plainText } from "../report.ts";
 import type { DeadLetters, Only, Running } from "./contract.ts";
 import { checkFunctions, checkOptions, wrong } from "./options.ts";
 import { type Broker, runSession, type Session } from "./session.ts";

@@ -76,14 +76,14 @@ export class Lanes {
 
   async #work(): Promise<void> {
     const { signal } = this.#session;
-    let breathed = Date.now();
+    let breathed = 0; // Early, so that the next fetch leaves while we work.
     while (!this.#closed && !signal.aborted) {
       const lane = this.#ready.shift();
       if (!lane) break;
       if (await lane.job(lane.redeliveries)) this.#moveOn(lane);
       else this.#hold(lane);
       // Handlers that never wait would starve heartbeats, commits and Ctrl-C.
-      if (Date.now() - breathed < 50) continue;
+      if (Date.now() - breathed < 5) continue;
       await breathe();
       breathed = Date.now();
     }

@@ -4,7 +4,7 @@
 
 import { inspect } from "node:util";
 import type { Envelope } from "../pump.ts";
-import { plainLog } from "../values.ts";
+import { plainLog } from "../report.ts";
 import {
   DEFAULT_DELAYS,
   MAX_DELAY,

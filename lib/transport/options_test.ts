@@ -2,7 +2,7 @@
 
 import { assertEquals, assertThrows } from "@std/assert";
 import { bytes, text } from "../tests/fakes.ts";
-import { countIn } from "../values.ts";
+import { countIn } from "../envelope.ts";
 import { checked, seal } from "./options.ts";
 
 const subscription = { topic: "t", parse: text, handler: () => {} };

@@ -11,7 +11,7 @@ import {
   type PumpOptions,
   type Result,
 } from "../pump.ts";
-import { causes, errorText } from "../values.ts";
+import { causes, errorText } from "../report.ts";
 import { MAX_DELAY } from "./contract.ts";
 import type { Checked } from "./options.ts";
 

@@ -6,7 +6,7 @@
 import { once } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
 import type { Log } from "../pump.ts";
-import { errorText } from "../values.ts";
+import { errorText } from "../report.ts";
 
 /** The broker did not answer, as opposed to answering "no". */
 export class UnreachableError extends Error {}

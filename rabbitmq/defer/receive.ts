@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 import amqplib, { type ConsumeMessage } from "amqplib";
 import { deferMessageOnError, type Message, pump } from "../../lib/pump.ts";
+import { SOCKET } from "../../lib/rabbitmq/client.ts";
 import { store } from "../../lib/rabbitmq/store.ts";
 import { type Greeting, parse } from "../../lib/sample/greeting.ts";
 import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
@@ -26,10 +27,7 @@ const handler = deferMessageOnError(greet);
 
 // If the connection breaks, this runs again from the top.
 await listen(topic, async (url, session) => {
-  const connection = await amqplib.connect(url, {
-    noDelay: true,
-    timeout: 7000,
-  });
+  const connection = await amqplib.connect(url, SOCKET);
   const channel = await connection.createConfirmChannel();
   supervise(session, connection, channel);
 
@@ -38,9 +36,8 @@ await listen(topic, async (url, session) => {
   await channel.assertQueue(topic, { arguments: keep });
   // RabbitMQ's own dead-lettering can't carry our error, so we copy to a DLQ.
   const dlq = `${topic}.dlq`;
-  await channel.assertQueue(dlq, {
-    arguments: { ...keep, "x-consumer-timeout": 2 ** 31 - 1 },
-  });
+  const patient = { "x-consumer-timeout": 2 ** 31 - 1 }; // dlq.ts never acks.
+  await channel.assertQueue(dlq, { arguments: { ...keep, ...patient } });
 
   // Nobody reads a wait queue. Its messages expire, back into the source.
   const waitQueue = (ms: number): string => `${topic}.retry.${ms}`;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 import amqplib, { type ConsumeMessage } from "amqplib";
 import { dontAckOnError, type Message, pump } from "../../lib/pump.ts";
+import { SOCKET } from "../../lib/rabbitmq/client.ts";
 import { store } from "../../lib/rabbitmq/store.ts";
 import { type Greeting, parse } from "../../lib/sample/greeting.ts";
 import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
@@ -25,21 +26,17 @@ const handler = dontAckOnError(greet);
 
 // If the connection breaks, this runs again from the top.
 await listen(topic, async (url, session) => {
-  const connection = await amqplib.connect(url, {
-    noDelay: true,
-    timeout: 7000,
-  });
+  const connection = await amqplib.connect(url, SOCKET);
   const channel = await connection.createConfirmChannel();
   supervise(session, connection, channel);
 
   // By default, a quorum queue drops a message after 21 deliveries.
   const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
   await channel.assertQueue(topic, { arguments: keep });
-  // Only unreadable messages go to the DLQ, which a viewer may hold for long.
+  // Only unreadable messages go to the DLQ.
   const dlq = `${topic}.dlq`;
-  await channel.assertQueue(dlq, {
-    arguments: { ...keep, "x-consumer-timeout": 2 ** 31 - 1 },
-  });
+  const patient = { "x-consumer-timeout": 2 ** 31 - 1 }; // dlq.ts never acks.
+  await channel.assertQueue(dlq, { arguments: { ...keep, ...patient } });
 
   async function onMessage(message: ConsumeMessage): Promise<void> {
     await pump({

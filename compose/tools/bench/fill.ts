@@ -5,14 +5,16 @@
 import { Buffer } from "node:buffer";
 import amqplib from "amqplib";
 import kafkajs from "kafkajs";
-import { Connection } from "../../../lib/kafka/connection.ts";
-import { kafkaAddress, rabbitmqAddress } from "../../../lib/address.ts";
-import { dlqOf } from "../../../lib/transport/contract.ts";
+import { CLIENT, PRODUCER } from "../../../lib/kafka/client.ts";
+import { useAdmin } from "../../../lib/kafka/topics.ts";
+import { sleep } from "../../../lib/transport/session.ts";
 import {
   deadLetterQueue,
-  declare,
-  queue,
+  provision,
+  sourceQueue,
 } from "../../../lib/rabbitmq/queues.ts";
+import { kafkaAddress } from "../../../lib/sample/kafka.ts";
+import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 
 const BATCH = 1000;
@@ -36,8 +38,8 @@ export async function fill(
   if (broker === "rabbitmq") {
     const connection = await amqplib.connect(rabbitmqAddress().url);
     const channel = await connection.createConfirmChannel();
-    await declare(channel, queue(topic));
-    await declare(channel, deadLetterQueue(topic));
+    await provision(connection, [sourceQueue(topic), deadLetterQueue(topic)]);
+    await channel.purgeQueue(topic); // What the last round didn't ack.
     for (const batch of batches(count)) {
       for (const { id, body } of batch) {
         channel.sendToQueue(topic, body, { messageId: id, persistent: true });
@@ -47,10 +49,13 @@ export async function fill(
     return await connection.close();
   }
 
-  const kafka = await Connection.open(kafkaAddress());
-  await kafka.declare(topic, [dlqOf(topic)]).finally(() => kafka.close());
-  const producer = new kafkajs.Kafka({ ...kafkaAddress(), logLevel: 0 })
-    .producer({ createPartitioner: kafkajs.Partitioners.DefaultPartitioner });
+  const kafka = new kafkajs.Kafka({ ...CLIENT, ...kafkaAddress() });
+  const topics = [{ topic, numPartitions: 12 }];
+  await useAdmin(kafka, async (admin) => {
+    await admin.createTopics({ topics, waitForLeaders: false });
+    await sleep(1000); // For its leaders to be ready.
+  });
+  const producer = kafka.producer(PRODUCER);
   await producer.connect();
   for (const batch of batches(count)) {
     const messages = batch.map(({ id, body }) => (

@@ -4,25 +4,32 @@
 //   <!-- excerpt: lib/pump.ts -->                  the file
 //   <!-- excerpt: lib/pump.ts | first | last -->   from one line to another
 //   <!-- output: kafka:defer:receive -->           what a real run prints
+//   <!-- files: kafka/defer -->                    what that sample imports
 
 import { globSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { join, posix } from "node:path";
 import { ROOT } from "../../paths.ts";
 import { outputOf } from "./outputs.ts";
 
-const BLOCK = /(<!-- (excerpt|output): (.+) -->\n+```.*\n)([^]*?)(```)/g;
+const BLOCK = /(<!-- (excerpt|files|output): (.+) -->\n+```.*\n)([^]*?)(```)/g;
+
+const WRITERS: Record<string, (source: string) => string | Promise<string>> = {
+  excerpt,
+  files: filesToCopy,
+  output: outputOf,
+};
 
 export const read = (file: string): string =>
   readFileSync(join(ROOT, file), "utf8");
 
 export const readmes = (): string[] =>
-  globSync("**/README.md", { cwd: ROOT }).sort();
+  globSync("**/*.md", { cwd: ROOT }).sort();
 
 /** The page, with each block that is no longer true written anew. */
 export async function refreshed(page: string): Promise<string> {
   const blocks: string[] = [];
   for (const [, head, kind, source, body, tail] of page.matchAll(BLOCK)) {
-    const now = kind === "excerpt" ? excerpt(source) : await outputOf(source);
+    const now = await WRITERS[kind](source);
     const same = kind === "output" && gist(body) === gist(now);
     blocks.push(head + (same ? body : `${now}\n`) + tail);
   }
@@ -45,6 +52,29 @@ function excerpt(source: string): string {
   );
 }
 
+/** These files, and every file of the project that they import. */
+export function withImports(...files: string[]): string[] {
+  const found = new Set(files);
+  for (const file of found) {
+    for (
+      const [, path] of read(file).matchAll(
+        /^(?:import|export|\}).*"(\.[^"]+\.ts)";/gm,
+      )
+    ) {
+      found.add(posix.join(posix.dirname(file), path));
+    }
+  }
+  return [...found];
+}
+
+function filesToCopy(sample: string): string {
+  const files = withImports(`${sample}/receive.ts`, `${sample}/send.ts`).sort();
+  const byFolder = Map.groupBy(["deno.json", ...files], posix.dirname);
+  return [...byFolder.values()]
+    .map((group) => group.join(" ").replace(/(.{1,79})( |$)/g, "$1\n")).join("")
+    .trimEnd();
+}
+
 /** What is the same in every run: each greeting's lines, less times and ids. */
 export function gist(output: string): string {
   const greetings: string[][] = [];
@@ -53,7 +83,10 @@ export function gist(output: string): string {
     number = Number(line.match(/Hello #(\d+)/)?.[1] ?? number);
     (greetings[number] ??= []).push(
       line
-        .replace(/(\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\d\.\d{3}|took \d+/g, "TIME")
+        .replace(
+          /(\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\d\.\d{3}|took \d+|\b\d{13}\b/g,
+          "TIME",
+        )
         .replace(/[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}/g, "ID")
         // In a timeline, lengths are times too.
         .replace(/^( +\d+s)+$|[ ·]+(?=[●RDN])|(?<=[~=])[~=]+/g, ""),

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: MIT
 
-// Bodies, headers and errors come from other people's code. Here they are read
-// safely: as text that can't break a log line, or as a clone.
+// Saying what went wrong, in text that can't break a log line or a header.
 
-import { Buffer } from "node:buffer";
 import { inspect } from "node:util";
-import type { Log } from "./pump.ts";
+
+export type Log = Record<"info" | "warn" | "error", (line: string) => void>;
 
 const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
 const NAMED: Record<string, string> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" };
@@ -23,30 +22,6 @@ export const plainLog = (log: Log): Log => ({
   warn: (line) => log.warn(plainText(line)),
   error: (line) => log.error(plainText(line)),
 });
-
-/** A body, key or header as text: Kafka's are bytes, RabbitMQ's are typed. */
-export function asText(value: unknown): string {
-  if (typeof value !== "object") return String(value);
-  if (value instanceof Uint8Array) return Buffer.from(value).toString();
-  if (Array.isArray(value) && value.every((v) => v instanceof Uint8Array)) {
-    return value.map(asText).join(", "); // Kafka allows a header twice.
-  }
-  return inspect(value, { breakLength: Infinity });
-}
-
-/** Reads one of our counters. Anyone can write a header, so nonsense is 0. */
-export const countIn = (header: unknown): number =>
-  /^\d{1,9}$/.test(asText(header)) ? Number(asText(header)) : 0;
-
-/** Not structuredClone, which would clone the whole fetch behind a body. */
-export function clone<T>(value: T): T {
-  if (typeof value !== "object" || value === null) return value;
-  if (value instanceof Uint8Array) return Buffer.from(value) as T;
-  if (Array.isArray(value)) return value.map(clone) as T;
-  const twin = { ...value };
-  for (const name in twin) twin[name] = clone(twin[name]);
-  return twin;
-}
 
 /** Whatever was thrown, as text that is short enough for a header. */
 export function errorText(error: unknown): string {
@@ -86,7 +61,32 @@ export function errorDetail(error: unknown): string {
   }).join("\ncaused by ");
 }
 
-/** The delay of a DeferMessageAction. No broker can wait past 2^31 ms. */
+const inHand: { id: string; log: Log; seconds: number }[] = [];
+let timer: NodeJS.Timeout | undefined;
+
+/**
+ * Names a message every 30 s, until the function that it returns is called. One
+ * timer serves them all, for a timer each would cost more than the whole pump.
+ */
+export function watchIfSlow(id: string, log: Log): () => void {
+  const watched = { id, log, seconds: -1 };
+  inHand.push(watched);
+  timer ??= setTimeout(tick, 1000).unref();
+  return () => {
+    inHand[inHand.indexOf(watched)] = inHand.at(-1)!;
+    inHand.pop();
+  };
+}
+
+function tick(): void {
+  timer = inHand.length > 0 ? setTimeout(tick, 1000).unref() : undefined;
+  for (const watched of inHand) {
+    if (++watched.seconds === 0 || watched.seconds % 30 !== 0) continue;
+    watched.log.warn(`still handling ${watched.id} after ${watched.seconds} s`);
+  }
+}
+
+/** A defer's delay, or an error that names the slip. 2^31 ms is too long. */
 export function delayIn(text: unknown, options = {}): number | undefined {
   const { delay = 0, cause: _, ...slips } = Object(options);
   const usable = typeof delay === "number" && delay <= 2 ** 31 - 1 &&

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 
-// The parts of the benchmark that defer messages.
-
 import { connect as connectKafka } from "../../../lib/kafka/transport.ts";
-import { kafkaAddress, rabbitmqAddress } from "../../../lib/address.ts";
+import { kafkaAddress } from "../../../lib/sample/kafka.ts";
+import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
 import { DeferMessageAction, type Message } from "../../../lib/pump.ts";
 import type { Transport } from "../../../lib/transport/contract.ts";
 import { sleep } from "../../../lib/transport/session.ts";
@@ -17,25 +16,6 @@ function connect(broker: Broker): Promise<Transport> {
   return broker === "kafka"
     ? connectKafka(kafkaAddress())
     : connectRabbitMq(rabbitmqAddress());
-}
-
-/**
- * Defers the `count` messages that are in the queue, and leaves them waiting.
- */
-export async function deferAll(
-  broker: Broker,
-  topic: string,
-  count: number,
-  delays: number[],
-): Promise<void> {
-  await using transport = await connect(broker);
-  const done = new AbortController();
-  function handler(): never {
-    if (--count === 0) done.abort();
-    throw new DeferMessageAction();
-  }
-  const { signal } = done;
-  await transport.receive({ topic, parse, handler, delays, log, signal });
 }
 
 /** How many ms after `delay` each of 300 deferred messages returned. */
