@@ -55,11 +55,12 @@ const STORIES = {
   },
 
   async "dont-ack"(place, start) {
-    await sendSix(place);
     const receive = start(
       "--failures",
       place.transport === "kafka" ? "2" : "22",
     );
+    await receive.prints(/^waiting/);
+    await sendSix(place);
     await receive.prints(/^received Hello #5/);
     await place.send(greeting(7));
     await receive.prints(/^handled Hello #7/);

@@ -35,8 +35,9 @@ export function keepHeaderBytes({ connection }: ChannelModel): void {
 
 /** In `typed`, each number is in amqplib's form `{ "!": type, value }`. */
 export function headersOf({ properties }: Message, typed: boolean): Table {
-  const frame = properties.headers && frames.get(properties.headers);
-  if (!frame) return {};
+  if (!properties.headers) return {};
+  const frame = frames.get(properties.headers)!;
+  if (!frame) throw new Error("call keepHeaderBytes on the connection first");
   let at = 21; // The frame's own fields, and the flags of its properties.
   for (const before of [properties.contentType, properties.contentEncoding]) {
     if (before !== undefined) at += 1 + frame[at];
@@ -55,7 +56,7 @@ export function headersOf({ properties }: Message, typed: boolean): Table {
   }
 
   function value(depth: number): unknown {
-    const tag = String.fromCharCode(frame![at++]);
+    const tag = String.fromCharCode(frame[at++]);
     if (tag === "S") return sized().toString();
     if (tag === "x") return sized();
     if (tag === "t") return take(1)[0] !== 0;

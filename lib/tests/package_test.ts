@@ -115,7 +115,8 @@ testOn(
         "-e",
         `
     import { connect } from "@handler-throws/pump/embedded";
-    const queue = await connect(${JSON.stringify(place.options)});
+    const queue = await connect(${JSON.stringify(place.options)})
+      .catch(({ message }) => Promise.reject(message));
     await queue.send("${place.topic}", { body: "from Node" });
     await queue.close();`,
       ], { cwd });
