@@ -169,7 +169,7 @@ export interface Message<T> {
   signal: AbortSignal; // It aborts when the receiver is stopping.
 }
 
-/** What each outcome means on a broker. A copy resolves once it is confirmed. */
+/** What each outcome means on a broker. A copy resolves once confirmed. */
 export interface Delivery extends Arrival {
   ack(): void;
   dontAck(): unknown;

@@ -29,7 +29,9 @@ const pomFor = (artifact: string): string =>
   </dependencies>
 </project>`;
 
-/** The command that runs a class of the broker, or of its command-line tools. */
+/**
+ * The command that runs a class of the broker, or of its command-line tools.
+ */
 export async function javaFor(
   part: keyof typeof ARTIFACTS,
   ...flags: string[]

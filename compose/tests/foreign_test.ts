@@ -13,7 +13,9 @@ import { SAMPLES } from "../demo/story.ts";
 const NASTY = "a\nb\r\x1b[2J\x07\u202e\u2028%c%s'\"\0";
 const INVALID = Buffer.alloc(255, 0xff); // Three times as long once it is read.
 
-/** A greeting that ends in this sample's DLQ. For don't-ack, an unreadable one. */
+/**
+ * A greeting that ends in this sample's DLQ. For don't-ack, an unreadable one.
+ */
 const failingIn = (sample) =>
   JSON.stringify({
     number: sample === "dont-ack" ? "15" : 15,

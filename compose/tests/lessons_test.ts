@@ -24,7 +24,9 @@ const sendSix = (place) => place.send(...range(6).map(greeting));
 const handles = (script, n) =>
   script.matching(new RegExp(`^handled Hello #${n}$`)).length > 0;
 
-/** Each does what its README says, and resolves with whether the greeting lives. */
+/**
+ * Each does what its README says, and resolves with whether the greeting lives.
+ */
 const STORIES = {
   async reject(place, start) {
     const receive = start();
@@ -96,7 +98,8 @@ for (const broker of BROKERS) {
       async (place) => {
         const [, list] = page.match(/<!-- files: .* -->\n+```text\n([^]*?)```/);
         const cwd = await place.folder();
-        // Where JSR can't be reached, the reader's set-up has linked the adapters.
+        // Where JSR can't be reached, the reader's set-up has linked the
+        // adapters.
         const adapters = existsSync(join(ROOT, ".cache/std"))
           ? [".cache/std"]
           : [];

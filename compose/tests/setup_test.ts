@@ -112,7 +112,9 @@ Deno.test("the demo fails when a sample's outcome is wrong", async () => {
   assert(rows.length > 14 && rows.every((row) => row.length <= 80));
 });
 
-/** A stand-in that notes its arguments. Its `up` fails, and so can its engine. */
+/**
+ * A stand-in that notes its arguments. Its `up` fails, and so can its engine.
+ */
 function fakeDocker(project) {
   const [calls, stopped] = ["calls", "stopped"].map((f) =>
     join(project.root, f)
@@ -158,7 +160,8 @@ for (const task of ["up", "down"]) {
     await project.task(["up", "kafka"], env);
     stopEngine();
     const { code, output } = await project.task([task, "kafka"], env);
-    // `up` goes on to the next way of running Kafka, which here lacks its tools.
+    // `up` goes on to the next way of running Kafka, which here lacks its
+    // tools.
     assertMatch(output, task === "up" ? /install .*Java/ : /Kafka is stopped/);
     assertEquals(code, task === "up" ? 1 : 0);
     assertMatch(

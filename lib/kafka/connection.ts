@@ -91,7 +91,9 @@ export class Connection implements Broker {
   admin = <T>(task: (admin: Admin) => Promise<T>): Promise<T> =>
     useAdmin(this.#client(), task);
 
-  /** Creates what is missing of a source topic and the topics for its copies. */
+  /**
+   * Creates what is missing of a source topic and the topics for its copies.
+   */
   async declare(source: string, copies: string[]): Promise<void> {
     await this.admin((admin) => provision(admin, source, copies));
     for (const topic of copies) this.#declared.set(topic, Promise.resolve());
@@ -122,7 +124,9 @@ export class Connection implements Broker {
     }
   }
 
-  /** Connected, and tied to the session. `cluster` is its view of the brokers. */
+  /**
+   * Connected, and tied to the session. `cluster` is its view of the brokers.
+   */
   async consumer(
     groupId: string,
     session: Session,

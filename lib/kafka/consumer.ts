@@ -136,7 +136,8 @@ export class GroupConsumer implements Member {
       delay,
       before,
       (record) => {
-        // One at a time, a whole partition keeps its order. Otherwise a key does.
+        // One at a time, a whole partition keeps its order. Otherwise a key
+        // does.
         const lane = concurrency === 1 ? name : record.key?.toString("latin1");
         this.#lanes.add(lane, async (redeliveries) => {
           const settled = await handle(partition, record, redeliveries);

@@ -33,7 +33,9 @@ export async function edgesOf(
     .sort((a, b) => a.partition - b.partition);
 }
 
-/** Yields the records that are there now. It starts at `next`, and moves it on. */
+/**
+ * Yields the records that are there now. It starts at `next`, and moves it on.
+ */
 export async function* recordsOf(
   cluster: Cluster,
   topic: string,

@@ -72,7 +72,8 @@ async function receive<T>(
       redeliveries,
       origin,
       // Kafka keeps one offset for a partition. The consumer commits it as far
-      // as records are settled, and runs an unsettled one again after the pause.
+      // as records are settled, and runs an unsettled one again after the
+      // pause.
       ack: noop,
       dontAck: noop,
       copyToDlq: (copy) => kafka.produce(dlqOf(group), copy, topic),

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 
-// RabbitMQ can't browse a queue. We take each letter and hold it unacknowledged,
-// and those that we haven't acked go back to their places when we leave.
+// RabbitMQ can't browse a queue. We take each letter and hold it
+// unacknowledged, and those that we haven't acked go back to their places when
+// we leave.
 //
 // Going back counts as a delivery, and a policy may drop a letter after a few.
 // So letters that an earlier look has returned are first published anew, in
@@ -11,8 +12,7 @@ import type { Channel, Message } from "amqplib";
 import { Queue } from "../transport/queue.ts";
 import { type Session, sleep } from "../transport/session.ts";
 import type { Connection } from "./connection.ts";
-import { headersOf } from "./headers.ts";
-import { fromMessage } from "./message.ts";
+import { renewed } from "./letter.ts";
 import { deadLetterQueue } from "./queues.ts";
 
 /** A quorum queue gives one consumer no more than this at a time. */
@@ -76,9 +76,13 @@ export class Browser {
     );
   }
 
-  /** Yields `count` letters that no look has returned, or fewer if some expire. */
+  /**
+   * Yields `count` letters that no look has returned, or fewer if some expire.
+   */
   async *letters(count: number, follow = false): AsyncGenerator<Message> {
-    if (count > 0 && (await this.#peek(false))?.fields.redelivered) {
+    const first = count > 0 ? await this.#peek(false) : undefined;
+    // Only a quorum queue counts.
+    if (first?.properties.headers?.["x-delivery-count"]) {
       await this.#renew(count);
     }
     while ((follow || count-- > 0) && !this.#session.signal.aborted) {
@@ -95,6 +99,7 @@ export class Browser {
 
   /** Ctrl-C doesn't cut this short, which would leave them out of order. */
   async #renew(count: number): Promise<void> {
+    const dlq = deadLetterQueue(this.#topic);
     while (count > 0) {
       const hand: Message[] = [];
       for (; count > 0 && hand.length < RENEWED_TOGETHER; count--) {
@@ -103,25 +108,10 @@ export class Browser {
         else count = 0;
       }
       await Promise.all(hand.map(async (message) => {
-        await this.#publishAgain(message);
+        await this.#rabbit.store(dlq, renewed(this.#topic, message));
         this.ack(message);
       }));
     }
-  }
-
-  #publishAgain(message: Message): Promise<void> {
-    const { envelope } = fromMessage(this.#topic, message);
-    // If RabbitMQ dead-lettered it, its account of that stays with it.
-    const account = Object.entries(headersOf(message, true))
-      .filter(([name]) => /^x-((first|last)-)?death/.test(name));
-    const headers = {
-      ...envelope.headers,
-      ...Object.fromEntries(account),
-    };
-    return this.#rabbit.store(deadLetterQueue(this.#topic), {
-      ...envelope,
-      headers,
-    });
   }
 
   async #next(follow: boolean): Promise<Message | undefined> {

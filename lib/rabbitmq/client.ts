@@ -22,7 +22,7 @@ export function rabbitAt(
   return { name: `RabbitMQ at ${hostname}:${port || usual}`, incurable };
 }
 
-/** Ends the session when the connection or the channel ends, and the reverse. */
+/** The session, the connection and the channel all end together. */
 export function tie(
   session: Session,
   connection: ChannelModel,

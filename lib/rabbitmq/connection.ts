@@ -78,7 +78,9 @@ export class Connection implements Broker {
       ? error.message
       : this.#broker.incurable(error);
 
-  /** Apart from the publisher's, which RabbitMQ stops reading when it is busy. */
+  /**
+   * Apart from the publisher's, which RabbitMQ stops reading when it is busy.
+   */
   async consumer(
     session: Session,
   ): Promise<{ connection: ChannelModel; channel: Channel }> {

@@ -3,8 +3,8 @@
 // Feeds a queue's messages to the lanes without wearing them out.
 //
 // A quorum queue drops a message that has been returned too often, and a policy
-// that we can't read may set that limit. So we never nack: a message that is not
-// acked stays with us, and runs again. Only a stop, a crash or the consumer
+// that we can't read may set that limit. So we never nack: a message that is
+// not acked stays with us, and runs again. Only a stop, a crash or the consumer
 // timeout returns it. When it has come back twice, we publish a spare, whose
 // count starts at 0, and ack the worn one. The message is still handled now, in
 // its place, and the spare is acked unhandled if it has been settled by then.
@@ -46,7 +46,9 @@ export class QueueConsumer {
   readonly #lanes: Lanes;
   readonly #spared = new Map<string, Held>();
   #tag?: Promise<string>;
-  /** Set while a spare is being stored, so that nothing overtakes its message. */
+  /**
+   * Set while a spare is being stored, so that nothing overtakes its message.
+   */
   #intake?: Promise<void>;
 
   constructor(

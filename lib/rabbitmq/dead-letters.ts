@@ -20,7 +20,7 @@ import { checkedName } from "../transport/options.ts";
 import { sleep, stayConnected } from "../transport/session.ts";
 import { Browser } from "./browser.ts";
 import type { Connection } from "./connection.ts";
-import { fromMessage } from "./message.ts";
+import { letterOf, withRoute } from "./letter.ts";
 import { find, sourceQueue } from "./queues.ts";
 
 export function deadLetters(
@@ -89,7 +89,7 @@ export function deadLetters(
       const failures: unknown[] = [];
       async function settle(message: Message, letter: Envelope): Promise<void> {
         if (replayOf) {
-          await rabbit.store(sourceQueue(topic), routed(replayOf(letter)));
+          await rabbit.store(sourceQueue(topic), withRoute(replayOf(letter)));
         }
         browser.ack(message);
         count++;
@@ -113,22 +113,4 @@ export function deadLetters(
   };
 
   return deadLettersIn({ topic, dlq, log, signal, watch, look, remove });
-}
-
-function letterOf(topic: string, message: Message): Envelope {
-  const { envelope, origin } = fromMessage(topic, message);
-  // How often a letter was looked at says nothing about its message.
-  const { deliveries: _, ...letter } = envelope;
-  if (!origin) return letter;
-  // It is not our copy. If RabbitMQ dead-lettered it, x-death has its route.
-  const first = Object([message.properties.headers?.["x-death"]].flat().at(-1));
-  const [exchange, routingKey] = [first.exchange, first["routing-keys"]?.[0]];
-  return { ...letter, exchange, routingKey };
-}
-
-/** Says where it was first published, whoever put it in the DLQ. */
-function routed(letter: Envelope): Envelope {
-  const { exchange: OriginalExchange, routingKey: OriginalRoutingKey } = letter;
-  const headers = { ...letter.headers, OriginalExchange, OriginalRoutingKey };
-  return { ...letter, headers };
 }

@@ -78,7 +78,7 @@ function origin(
   return { OriginalExchange: exchange, OriginalRoutingKey: routingKey };
 }
 
-/** Our headers count only on our own copies: other services may forward them. */
+/** Our headers count only on our own copies: others may forward them. */
 function isOwn(
   topic: string,
   headers: Envelope["headers"],

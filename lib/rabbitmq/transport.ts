@@ -43,7 +43,8 @@ async function receive<T>(
   checkFromBeginning(given, "RabbitMQ");
   rabbit.checkOpen();
   const { topic, delays, concurrency } = subscription;
-  // With as many again fetched ahead, a free handler never waits for the broker.
+  // With as many again fetched ahead, a free handler never waits for the
+  // broker.
   const { prefetch = concurrency > 1 ? 2 * concurrency : 1 } = rabbit;
   const dlq = deadLetterQueue(topic);
   const deliver = deliverTo(subscription);

@@ -19,7 +19,7 @@ import {
 } from "../transport/options.ts";
 import { isAbort } from "../transport/receiver.ts";
 import { clone } from "../envelope.ts";
-import { errorText } from "../report.ts";
+import { errorText, watchIfSlow } from "../report.ts";
 import { KeyGate } from "./key-gate.ts";
 import { type Parkable, type Parked, Parking } from "./parking.ts";
 
@@ -124,6 +124,7 @@ export function inOrder<T>(
     notBefore.delete(key);
     for (let next; !signal.aborted && (next = parking.first(key));) {
       const { topic, tries, envelope: { id } } = next;
+      const finished = watchIfSlow(id, log);
       try {
         const body = await parse(clone(next.envelope.body!));
         const envelope = clone(next.envelope);
@@ -139,6 +140,8 @@ export function inOrder<T>(
         if (isAbort(error, signal)) return;
         if (actionOf(error) !== "ack") return fail(next, error);
         log.warn(`dropped ${id}: ${errorText(error)}`);
+      } finally {
+        finished();
       }
       parking.remove(next);
     }

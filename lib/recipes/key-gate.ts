@@ -11,7 +11,9 @@ export class KeyGate {
   /** For each key, the bodies that were not acked, in the order to keep. */
   readonly #unacked = new Map<string, string[]>();
 
-  /** Runs `step` after the key's earlier ones, unless one of those must return. */
+  /**
+   * Runs `step` after the key's earlier ones, unless one of those must return.
+   */
   pass(
     key: string,
     { body }: Envelope,

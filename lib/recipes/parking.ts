@@ -31,7 +31,8 @@ const LAYOUT: Layout = {
   table: "parked",
   columns: "seq,key,topic,envelope,identity,tries,error,turn,dead",
   schema: SCHEMA,
-  // The lock lasts until the file is closed, so a second consumer can't open it.
+  // The lock lasts until the file is closed, so a second consumer can't open
+  // it.
   setUp: (db) => db.exec("PRAGMA locking_mode = EXCLUSIVE"),
 };
 

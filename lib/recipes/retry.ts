@@ -10,7 +10,8 @@ import { isAbort } from "../transport/receiver.ts";
 
 /**
  * Calls the handler again at once, for a fault that passes by itself, such as a
- * deadlock. After `attempts` calls in all, the last error goes to the next wrapper.
+ * deadlock. After `attempts` calls in all, the last error goes to the next
+ * wrapper.
  *
  * ```ts
  * import { deferMessageOnError } from "@handler-throws/pump";
@@ -32,7 +33,8 @@ export function retry<T>(
         return await handler(message);
       } catch (error) {
         if (actionOf(error) || left === 0) throw error;
-        // It was cut short, by a stop or a timeout, and another call would be too.
+        // It was cut short, by a stop or a timeout, and another call would be
+        // too.
         if (isAbort(error, message.signal)) throw error;
       }
     }

@@ -8,8 +8,8 @@ import {
 } from "../transport/options.ts";
 
 /**
- * After `ms`, aborts the message's signal and fails with a `TimeoutError`, which
- * goes to the next wrapper. A handler that ignores its signal runs on.
+ * After `ms`, aborts the message's signal and fails with a `TimeoutError`,
+ * which goes to the next wrapper. A handler that ignores its signal runs on.
  *
  * ```ts
  * import { deferMessageOnError } from "@handler-throws/pump";

@@ -24,19 +24,22 @@ export function parseFlags<Flags extends object>(
   const names = Object.keys(defaults);
   const valued = names.filter((name) => known[name][2]);
   const switches = names.filter((name) => !known[name][2]);
-  const given = parseArgs(joined(args, valued, switches), {
-    string: valued,
-    boolean: ["help", ...switches],
-    unknown: (arg: string) => {
-      const kind = arg.startsWith("-") ? "flag" : "argument";
-      throw new UsageError(`unknown ${kind} ${arg}: see --help`);
+  const given: Record<string, unknown> = parseArgs(
+    joined(args, valued, switches),
+    {
+      string: valued,
+      boolean: ["help", ...switches],
+      unknown: (arg: string) => {
+        const kind = arg.startsWith("-") ? "flag" : "argument";
+        throw new UsageError(`unknown ${kind} ${arg}: see --help`);
+      },
     },
-  }) as Record<string, string>;
+  );
   if (given.help) return "help";
   const flags = { ...defaults } as Record<string, unknown>;
   for (const name of names.filter((name) => name in given)) {
     try {
-      flags[name] = (known[name][2] ?? Boolean)(given[name]);
+      flags[name] = known[name][2]?.(String(given[name])) ?? given[name];
     } catch (error) {
       const rule = (error as Error).message;
       throw new UsageError(`--${name} must be ${rule}: got "${given[name]}"`);

@@ -53,7 +53,7 @@ export function listen(
   });
 }
 
-/** Ends the session if they can't go on, or if a queue must be declared again. */
+/** Ends the session if they can't go on, or if a queue has been deleted. */
 export function supervise(
   session: Session,
   connection: ChannelModel,
@@ -65,7 +65,7 @@ export function supervise(
   });
 }
 
-/** Lets Ctrl-C wait for the message in hand, and notices a cancelled consumer. */
+/** Makes Ctrl-C wait for the message in hand, and notices a cancel. */
 export function guard(
   session: Session,
   each: (message: ConsumeMessage) => Promise<unknown>,

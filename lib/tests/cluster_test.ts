@@ -10,7 +10,7 @@ import {
   RejectMessageAction,
 } from "../pump.ts";
 import { memoryLog, text } from "./fakes.ts";
-import { fail, greeting, newPlace, range, until } from "./harness.ts";
+import { fail, greeting, newPlace, range, sleep, until } from "./harness.ts";
 import { startCluster } from "./own-brokers.ts";
 import { rawKafka } from "./raw.ts";
 
@@ -255,4 +255,44 @@ test("a node loses its disk, and no copy is lost", async (place, raw) => {
   const dead = (await place.dlq().list()).map(({ body }) => text(body));
   assertEquals(new Set([...second.bodies(), ...dead]).size, 120);
   assertEquals((await sampled.dlq().list()).length, 30);
+});
+
+test("a node is killed under load, and a receiver loses nothing", async (place) => {
+  const [handled, busy, clashes] = [new Set(), new Set(), []];
+  const receiver = await place.listen(async ({ body, attempt }) => {
+    if (busy.has(body % 90)) clashes.push(body);
+    busy.add(body % 90);
+    await sleep(5);
+    busy.delete(body % 90);
+    if (body % 10 === 0) throw new RejectMessageAction();
+    if (body % 7 === 0 && attempt === 1) throw new DeferMessageAction();
+    handled.add(+body);
+  }, { concurrency: 50 });
+  const numbers = range(3000);
+  async function sendAll() {
+    for (let i = 0; i < numbers.length; i += 30) {
+      await Promise.all(
+        numbers.slice(i, i + 30).map((n) => {
+          const send = () =>
+            place.broker.send(place.topic, { body: `${n}`, key: `${n % 90}` });
+          return until(
+            "a confirm",
+            () => send().catch(() => sleep(200)),
+            120_000,
+          );
+        }),
+      );
+      await sleep(30);
+    }
+  }
+  await Promise.all([
+    sendAll(),
+    receiver.sees(500).then(() => cluster.nodes[1].kill()),
+  ]);
+  await until("every message", () => handled.size === 2700, 120_000);
+  await until("every letter", async () => {
+    const letters = await place.dlq().list();
+    return new Set(letters.map(({ body }) => text(body))).size === 300;
+  });
+  assertEquals(clashes, []);
 });

@@ -116,7 +116,8 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
     TRANSPORTS,
     `${signal} during a replay loses nothing`,
     async (place) => {
-      // The letter in the middle is reported, and that is the cue for the signal.
+      // The letter in the middle is reported, and that is the cue for the
+      // signal.
       for (const n of range(601)) {
         const headers = n === 301 ? { ReplayCount: 5 } : {};
         const letter = {

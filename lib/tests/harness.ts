@@ -35,7 +35,9 @@ export const TRANSPORTS: Kind[] = [...BROKERS, "embedded"];
 /** Short, but no shorter than a stock Kafka allows. */
 export const SESSION_TIMEOUT = 6000;
 
-/** Registers a test for each transport. It gets a new place, and its cleanup. */
+/**
+ * Registers a test for each transport. It gets a new place, and its cleanup.
+ */
 export function testOn(
   transports: Kind[],
   name: string,
@@ -203,7 +205,9 @@ export class Place implements AsyncDisposable {
     return this.stack.use(Script.task(task, flags, { env: this.#env() }));
   }
 
-  /** Runs that task's script with no task in between, so that it can be killed. */
+  /**
+   * Runs that task's script with no task in between, so that it can be killed.
+   */
   script(name: string, args: string[] = [], more?: ScriptOptions): Script {
     const run = ["run", "-q", ...argumentsOf(`${this.transport}:${name}`)];
     const flags = ["--topic", this.topic, ...args];

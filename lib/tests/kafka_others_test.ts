@@ -60,7 +60,8 @@ test("overlapping transactions are read as Java's consumer reads them", async (p
   for (const n of range(120)) {
     const i = Math.floor(random() * 4);
     open[i] ??= { transaction: await producers[i].transaction(), numbers: [] };
-    // kafkajs takes a record with this key for the end of an aborted transaction.
+    // kafkajs takes a record with this key for the end of an aborted
+    // transaction.
     const key = n % 2 ? Buffer.alloc(4) : "k";
     await open[i].transaction.send({
       topic,

@@ -43,7 +43,9 @@ export class OwnBroker implements AsyncDisposable {
     if (wipe) rmSync(join(this.instance.folder, "data"), { recursive: true });
   }
 
-  /** Calls RabbitMQ's management API, which may start a little after RabbitMQ. */
+  /**
+   * Calls RabbitMQ's management API, which may start a little after RabbitMQ.
+   */
   async manage(path: string, body: object): Promise<void> {
     const url = `http://127.0.0.1:${this.instance.secondPort}/api/${path}`;
     const headers = { authorization: `Basic ${btoa("guest:guest")}` };

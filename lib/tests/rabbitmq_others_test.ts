@@ -107,17 +107,18 @@ test("a letter that RabbitMQ dead-lettered keeps its route and x-death", async (
     deadLetterExchange: "",
     deadLetterRoutingKey: dlq,
   });
-  await channel.assertQueue(dlq);
+  await channel.assertQueue(dlq, { arguments: { "x-queue-type": "quorum" } });
   await channel.bindQueue(topic, "amq.direct", topic);
   channel.publish("amq.direct", topic, Buffer.from("a"), { expiration: 1 });
   await until(
     "a letter",
     async () => (await channel.checkQueue(dlq)).messageCount,
   );
+  const [{ id }] = await place.dlq().list(); // It came with no id.
   for (const _ of range(3)) {
-    assertEquals((await place.dlq().list())[0].exchange, "amq.direct");
+    assertEquals((await place.dlq().list({ id }))[0].exchange, "amq.direct");
   }
-  await place.dlq().replay();
+  await place.dlq().replay({ id });
   const receiver = await place.listen();
   await receiver.sees(1);
   assertEquals(receiver.seen[0].envelope.exchange, "amq.direct");

@@ -16,7 +16,9 @@ export interface Transport<Name = { topic: string }>
 export interface Sender {
   /** Resolves, with the message's id, once the broker has confirmed it. */
   send(topic: string, message: Outgoing): Promise<string>;
-  /** Stores a message from `source` in `topic`, as durably, whatever its size. */
+  /**
+   * Stores a message from `source` in `topic`, as durably, whatever its size.
+   */
   sendCopy(topic: string, copy: Envelope, source: string): Promise<void>;
 }
 

@@ -110,13 +110,14 @@ export function wrong(name: string, rule: string, value: unknown): Error {
 export function seal(topic: string, message: Outgoing): Envelope {
   checkName("topic", topic);
   checkOptions("send", message, OUTGOING);
-  const { id, body, key, headers = {}, properties } = message;
-  if (id && typeof id !== "string") throw wrong("id", "text", id);
+  const { id, body, key, properties } = message;
+  const headers = message.headers ?? {};
+  if (typeof (id ?? "") === "object") throw wrong("id", "text", id);
   if (Symbol.iterator in Object(headers) || typeof headers !== "object") {
     throw wrong("headers", "a plain object", headers);
   }
   return {
-    id: id || crypto.randomUUID(),
+    id: String(id ?? "") || crypto.randomUUID(),
     body: body === null ? null : bytesOf("body", body),
     key: key == null ? undefined : bytesOf("key", key),
     headers,

@@ -42,6 +42,14 @@ Deno.test("a mistake is refused by name, before any message meets it", () => {
   }
 });
 
+Deno.test("a numeric id and null headers are taken as meant", () => {
+  const { id, headers } = seal(
+    "t",
+    { body: "", id: 0, headers: null } as never,
+  );
+  assertEquals([id, headers], ["0", {}]);
+});
+
 Deno.test("a counter is a number or its digits, and anything else is 0", () => {
   assertEquals([2, "2", bytes("2")].map(countIn), [2, 2, 2]);
   for (const value of [undefined, null, -1, 1.5, "1e3", "x", {}, 1e20]) {

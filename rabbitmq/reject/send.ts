@@ -11,7 +11,7 @@ await run(async (signal) => {
   const { url } = await findRabbitMq();
   const connection = await amqplib.connect(url, { noDelay: true });
   const channel = await connection.on("error", fail).createConfirmChannel();
-  // A message for a missing queue is confirmed too. `mandatory` returns it first.
+  // Even a missing queue confirms. `mandatory` returns the message first.
   channel.on("error", fail).on("return", () => fail(`${topic} was deleted`));
   await channel.assertQueue(topic, {
     arguments: { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 },

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // One measurement in a fresh process: one client reads a queue that is already
-// full. The clock runs from the start of the first handler to the end of the last.
+// full. The clock runs from the start of the first handler to the end of the
+// last.
 
 import { resourceUsage } from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
