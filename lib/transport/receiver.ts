@@ -28,15 +28,16 @@ export function deliverTo<T>(subscription: Checked<T>): Deliver {
     ...subscription,
     signal,
     roundUp: (delay) => roundUp(delay, delays),
-    async handler(message) {
-      try {
-        await handler(message);
-      } catch (cause) {
-        // It was cut short, not at fault: no wrapper may reject or drop it.
-        if (!isAbort(cause, signal)) throw cause;
-        throw new DontAckAction("the receiver is stopping", { cause });
-      }
-    },
+    // Called from a bare callback, so that an error's stack has none of our
+    // frames: they tell its reader nothing, and are slow to write out.
+    handler: (message) =>
+      new Promise((resolve, reject) => {
+        Promise.resolve(message).then(handler).then(
+          (result) => resolve(result),
+          // If it was cut short, no wrapper may reject or drop it.
+          (cause) => reject(isAbort(cause, signal) ? stopping(cause) : cause),
+        );
+      }),
   };
 
   async function report(id: string, result: Result, ms: number): Promise<void> {
@@ -60,6 +61,9 @@ export function deliverTo<T>(subscription: Checked<T>): Deliver {
     }
   };
 }
+
+const stopping = (cause: unknown): Error =>
+  new DontAckAction("the receiver is stopping", { cause });
 
 /** Whether the error says no more than that this signal has aborted. */
 export function isAbort(error: unknown, signal?: AbortSignal): boolean {
