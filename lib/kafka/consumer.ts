@@ -9,7 +9,12 @@ import { noop, type Session } from "../transport/session.ts";
 import { explain, GONE, incurable } from "./client.ts";
 import type { Connection } from "./connection.ts";
 import { commitsOf, retryTopicsInUse } from "./group.ts";
-import { type Member, Membership, type Place } from "./membership.ts";
+import {
+  type Member,
+  Membership,
+  type Pausing,
+  type Place,
+} from "./membership.ts";
 import { Partition, type Settled } from "./partition.ts";
 import { rangesFromText } from "./progress.ts";
 import { edgesOf } from "./reader.ts";
@@ -113,10 +118,19 @@ export class GroupConsumer implements Member {
     this.#session.lose(explain(error));
   }
 
-  beforeFetch(): { full: Place[]; hurry: boolean } {
-    const full = [...this.#partitions.values()]
-      .filter((partition) => partition.isFull(this.#reading.concurrency));
-    return { full, hurry: full.some((partition) => partition.isMoving()) };
+  beforeFetch(): Pausing {
+    const { topic, concurrency } = this.#reading;
+    const all = [...this.#partitions.values()];
+    const full = all.filter((partition) => partition.isFull(concurrency));
+    // With work enough for every handler, only retries need fetching.
+    const busy = this.#lanes.backlog > Math.max(1000, 2 * concurrency);
+    return {
+      paused: [
+        ...full.map((p) => ({ topic: p.topic, partitions: [p.partition] })),
+        ...busy ? [{ topic }] : [],
+      ],
+      hurry: (busy ? all : full).some((partition) => partition.isMoving()),
+    };
   }
 
   onBatch(batch: Batch, from: number, to: number): void {

@@ -8,7 +8,7 @@
 
 import type { Batch, Cluster } from "kafkajs";
 import ConsumerGroup from "kafkajs/src/consumer/consumerGroup.js";
-import { noop } from "../transport/session.ts";
+import { noop, sleep } from "../transport/session.ts";
 
 export interface Place {
   topic: string;
@@ -20,14 +20,20 @@ export interface Commit extends Place {
   metadata?: string | null;
 }
 
+export interface Pausing {
+  /** What the next fetch leaves out. */
+  paused: { topic: string; partitions?: number[] }[];
+  /** Whether some of that will soon be wanted again. */
+  hurry: boolean;
+}
+
 export interface Member {
   /** Lets go of every partition. Resolves with the topics to ask for. */
   beforeJoin(): Promise<string[]>;
   afterJoin(): Promise<void>;
   /** It must start afresh: kafkajs would fetch on, past what was let go. */
   joinFailed(error: unknown): void;
-  /** The partitions to leave out, and whether one will soon have room. */
-  beforeFetch(): { full: Place[]; hurry: boolean };
+  beforeFetch(): Pausing;
   /** The batch covers the offsets from `from` up to `to`, gaps included. */
   onBatch(batch: Batch, from: number, to: number): void;
 }
@@ -41,8 +47,8 @@ ConsumerGroup.prototype.connect = function (this: any): Promise<void> {
   return connect.call(this);
 };
 
-/** A short fetch, for when a full partition will soon have room. */
-const HURRIED_MS = 25;
+/** After an empty fetch, how long the next waits for a full partition. */
+const PATIENCE_MS = 25;
 
 export class Membership {
   readonly #member: Member;
@@ -50,6 +56,7 @@ export class Membership {
   #join?: Promise<void>;
   #generation = 0;
   #rejoin = false;
+  #cameEmpty = false;
 
   /** Make it before `consumer.run`, which then calls no handler of its own. */
   constructor(cluster: Cluster, member: Member) {
@@ -104,25 +111,28 @@ export class Membership {
 
   async #fetchWith(fetch: () => Promise<any[]>, wait: number): Promise<[]> {
     const group = this.#group;
+    const until = this.#cameEmpty ? Date.now() + PATIENCE_MS : 0;
+    while (this.#member.beforeFetch().hurry && Date.now() < until) {
+      await sleep(2);
+    }
     await this.#join;
     if (this.#rejoin) {
       const type = "REBALANCE_IN_PROGRESS";
       throw Object.assign(new Error("rejoining"), { type });
     }
-    const { full, hurry } = this.#member.beforeFetch();
+    const { paused, hurry } = this.#member.beforeFetch();
     const { subscriptionState } = group;
     subscriptionState.resume(
       group.topicsSubscribed.map((topic: string) => ({ topic })),
     );
-    subscriptionState.pause(
-      full.map(({ topic, partition }) => ({ topic, partitions: [partition] })),
-    );
-    group.maxWaitTime = hurry ? Math.min(wait, HURRIED_MS) : wait;
+    subscriptionState.pause(paused);
+    group.maxWaitTime = hurry ? 1 : wait;
 
     const generation = this.#generation;
-    for (const batch of await fetch()) {
+    const batches = (await fetch()).filter((b) => b.rawMessages.length > 0);
+    this.#cameEmpty = batches.length === 0;
+    for (const batch of batches) {
       if (generation !== this.#generation) break; // Our place has changed.
-      if (batch.rawMessages.length === 0) continue;
       const { topic, partition, fetchedOffset } = batch;
       // A partition whose leader is moving can be fetched from two brokers.
       const next = group.offsetManager.nextOffset(topic, partition);

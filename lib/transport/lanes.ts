@@ -21,12 +21,16 @@ interface Lane {
 class Turns<T> {
   readonly #queues = [new Queue<T>(), new Queue<T>()];
   #turn = 0;
+  size = 0;
 
   push(item: T, retry: boolean): void {
     this.#queues[retry ? 1 : 0].push(item);
+    this.size++;
   }
 
   shift(): T | undefined {
+    if (this.size === 0) return;
+    this.size--;
     this.#turn = 1 - this.#turn;
     return this.#queues[this.#turn].shift() ??
       this.#queues[1 - this.#turn].shift();
@@ -47,6 +51,11 @@ export class Lanes {
     this.#session = session;
     this.#pause = of.pause;
     this.#idle = of.concurrency;
+  }
+
+  /** How many lanes wait for nothing but a free handler. */
+  get backlog(): number {
+    return this.#ready.size;
   }
 
   /** A job with no lane's name gets a lane of its own. */
