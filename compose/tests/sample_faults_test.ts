@@ -67,6 +67,20 @@ testOn(
   },
 );
 
+testOn(
+  ["kafka"],
+  "a sample whose partitioner picks a missing partition loses nothing",
+  async (place) => {
+    const odd = "kafka.producer({ createPartitioner: () => () => 7 })";
+    const cwd = await edited(place, "reject", "kafka.producer(PRODUCER)", odd);
+    await place.send(greeting(5));
+    const [{ text }] = await place.script("reject:receive", [], { cwd }).prints(
+      /^(not acked|rejected)/,
+    );
+    assert(/^not acked .*lacks that partition/.test(text), text);
+  },
+);
+
 const SLOW = {
   waits: "await new Promise((wake) => setTimeout(wake, 13_000));",
   blocks:

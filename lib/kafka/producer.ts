@@ -97,7 +97,7 @@ export class BatchingProducer {
   }
 }
 
-/** kafkajs skips a record that has nowhere to go, and calls that success. */
+/** kafkajs skips a record that has nowhere to go, and stores its neighbours. */
 export function checkedPartitioner(
   create: ICustomPartitioner,
 ): ICustomPartitioner {

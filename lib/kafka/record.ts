@@ -72,12 +72,12 @@ export async function store(
   ...copies: Envelope[]
 ): Promise<void> {
   const sent = { topic, messages: copies.map(toRecord), acks: -1 };
-  await producer.send(sent).catch((error) => {
+  const stored = await producer.send(sent).catch((error) => {
     // The original may have fitted only because its sender compressed it.
     if (!hasCode(error, /MESSAGE_TOO_LARGE/)) throw error;
-    return producer.send({
-      ...sent,
-      compression: kafkajs.CompressionTypes.GZIP,
-    });
+    const compression = kafkajs.CompressionTypes.GZIP;
+    return producer.send({ ...sent, compression });
   }).catch((error) => Promise.reject(explain(error)));
+  // kafkajs calls it success if the partitioner chose a missing partition.
+  if (stored.length === 0) throw new Error(`${topic} lacks that partition`);
 }

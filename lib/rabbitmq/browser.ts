@@ -8,7 +8,7 @@
 // So letters that an earlier look has returned are first published anew, in
 // their order: however often people look, a letter is never returned twice.
 
-import type { Channel, Message } from "amqplib";
+import type { Channel, Message, Replies } from "amqplib";
 import { Queue } from "../transport/queue.ts";
 import { type Session, sleep } from "../transport/session.ts";
 import type { Connection } from "./connection.ts";
@@ -50,29 +50,27 @@ export class Browser {
 
   /** Resolves with the number of letters, once we are their only reader. */
   async claim(): Promise<number> {
-    const [channel, dlq, { signal }] = [
-      this.#channel,
-      this.#dlq,
-      this.#session,
-    ];
+    const { signal } = this.#session;
+    const check = (): Promise<Replies.AssertQueue> =>
+      this.#channel.checkQueue(this.#dlq);
     for (const end = Date.now() + PATIENCE_MS; Date.now() < end;) {
       if (signal.aborted) return 0;
-      const { consumerCount, messageCount } = await channel.checkQueue(dlq);
-      if (consumerCount === 0) {
+      const free = (await check()).consumerCount === 0;
+      await sleep(50); // A reader that is leaving takes a moment to let go.
+      const { consumerCount, messageCount } = await check();
+      if (free && consumerCount === 0) {
         await this.#addConsumer();
         await sleep(50); // Time for another that has just seen 0 to show itself.
-        if ((await channel.checkQueue(dlq)).consumerCount === 1) {
-          return messageCount;
-        }
+        if ((await check()).consumerCount === 1) return messageCount;
         await sleep(50); // And for that one to see us.
         await this.#cancel();
-        channel.nackAll();
+        this.#channel.nackAll();
         while (this.#arrived.shift()) this.#held--;
       }
       await sleep(50 + Math.random() * 300, signal);
     }
     throw new Error(
-      `close dlq first: another reader, replay or purge holds the letters in ${dlq}`,
+      `close dlq first: another reader, replay or purge holds the letters in ${this.#dlq}`,
     );
   }
 
