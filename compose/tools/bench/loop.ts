@@ -4,7 +4,7 @@
 // full. The clock runs from the start of the first handler to the end of the
 // last.
 
-import { resourceUsage } from "node:process";
+import { memoryUsage } from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Greeting } from "../../../lib/sample/greeting.ts";
 import { CLIENTS, type Job } from "./clients.ts";
@@ -13,13 +13,17 @@ const job: Job = JSON.parse(Deno.args[0]);
 const { count, ioMs, rejectEvery } = job;
 let [started, finished] = [0, 0];
 
+// Sampled, since the system's own peak includes that of the parent process.
+let peak = 0;
+setInterval(() => peak = Math.max(peak, memoryUsage.rss()), 100);
+
 /** The work that every client does for a message. It throws to reject. */
 async function work({ number }: Greeting): Promise<void> {
   started ||= performance.now();
   if (ioMs) await sleep(ioMs);
   if (++finished === count) {
     const ms = performance.now() - started;
-    console.log(JSON.stringify({ ms, peakKb: resourceUsage().maxRSS }));
+    console.log(JSON.stringify({ ms, peakKb: peak / 1024 }));
     setTimeout(Deno.exit, 200);
   }
   if (rejectEvery && number % rejectEvery === 0) throw new Error("rejected");
