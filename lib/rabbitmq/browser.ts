@@ -110,6 +110,8 @@ export class Browser {
         this.ack(message);
       }));
     }
+    // A round trip, so that a kill from here on can't cost us those acks.
+    await this.#channel.prefetch(PAGE);
   }
 
   async #next(follow: boolean): Promise<Message | undefined> {
