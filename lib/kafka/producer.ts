@@ -3,7 +3,7 @@
 // A producer that lasts. Kafka answers one request at a time on a connection,
 // so the records that come while it is busy go together in the next.
 
-import type { ICustomPartitioner, Producer } from "kafkajs";
+import type { ICustomPartitioner, Producer, RecordMetadata } from "kafkajs";
 import type { Envelope } from "../pump.ts";
 import { noop } from "../transport/session.ts";
 import { hasCode } from "./client.ts";
@@ -83,7 +83,9 @@ export class BatchingProducer {
 
   async #store(topic: string, envelopes: Envelope[]): Promise<void> {
     const producer = this.connect();
-    const sent = producer.then((ready) => store(ready, topic, ...envelopes));
+    const sent = producer.then((ready) =>
+      store(thorough(ready), topic, ...envelopes)
+    );
     this.#sending.add(sent);
     try {
       await sent;
@@ -97,16 +99,45 @@ export class BatchingProducer {
   }
 }
 
-/** kafkajs skips a record that has nowhere to go, and stores its neighbours. */
+/**
+ * When kafkajs retries a send, it leaves out each broker that has answered. If
+ * a partition has moved to one of those, its records are dropped, and the send
+ * resolves. So we send again whatever Kafka's answer doesn't name.
+ */
+export function thorough(
+  producer: Pick<Producer, "send">,
+): Pick<Producer, "send"> {
+  return {
+    async send(record) {
+      const stored: RecordMetadata[] = [];
+      for (let { messages } = record; messages.length > 0;) {
+        const answer = await producer.send({ ...record, messages });
+        const done = new Set(answer.map((each) => each?.partition));
+        const left = messages.filter(({ partition }) => !done.has(partition!));
+        if (left.length === messages.length) {
+          throw new Error("Kafka confirmed none of its partitions");
+        }
+        stored.push(...answer);
+        messages = left;
+      }
+      return stored;
+    },
+  };
+}
+
+/**
+ * Writes its choice on each record, so that a retry keeps it. It refuses a
+ * missing partition, whose records kafkajs would skip.
+ */
 export function checkedPartitioner(
   create: ICustomPartitioner,
 ): ICustomPartitioner {
   return () => {
     const choose = create();
     return (asked) => {
-      const chosen = choose(asked);
-      const { partitionMetadata: all } = asked;
-      if (all.some(({ partitionId }) => partitionId === +chosen)) return chosen;
+      const { message, partitionMetadata: all } = asked;
+      const chosen = message.partition ??= Number(choose(asked));
+      if (all.some(({ partitionId }) => partitionId === chosen)) return chosen;
       const text = "the partitioner chose a partition that the topic lacks";
       throw Object.assign(new Error(text), { type: "PARTITIONER" });
     };

@@ -67,7 +67,7 @@ function toWire(value: unknown): Buffer | string {
 
 /** Resolves once every in-sync replica has the copies. */
 export async function store(
-  producer: Producer,
+  producer: Pick<Producer, "send">,
   topic: string,
   ...copies: Envelope[]
 ): Promise<void> {

@@ -257,6 +257,38 @@ test("a node loses its disk, and no copy is lost", async (place, raw) => {
   assertEquals((await sampled.dlq().list()).length, 30);
 });
 
+test(
+  "a batch whose partition moves in mid-send is stored whole",
+  async (place, raw) => {
+    const { topic } = place;
+    const assign = (...nodes) =>
+      nodes.map((node, partition) => ({ partition, replicas: [node] }));
+    await raw.create(topic, {}, { replicaAssignment: assign(1, 2) });
+    await place.broker.send(topic, { body: "0" }); // Now it knows the leaders.
+    await raw.admin.alterPartitionReassignments({
+      topics: [{ topic, partitionAssignment: assign(1, 1) }],
+    });
+    await until(
+      "the move",
+      async () =>
+        (await partitionsOf(raw, topic)).every(({ replicas }) =>
+          `${replicas}` === "1"
+        ),
+    );
+    await sleep(1000); // For every node to hear of it.
+
+    // Node 1 takes its half. Node 2 refuses, and its half is now node 1's too.
+    await Promise.all(
+      range(20).map((n) =>
+        place.broker.send(topic, { body: `${n}`, key: `${n}` })
+      ),
+    );
+    await using fresh = await newPlace("kafka", cluster.address);
+    const receiver = await fresh.listen(() => {}, { topic });
+    await until("all 21", () => new Set(receiver.bodies()).size === 21);
+  },
+);
+
 test("a node is killed under load, and a receiver loses nothing", async (place) => {
   const [handled, busy, clashes] = [new Set(), new Set(), []];
   const receiver = await place.listen(async ({ body, attempt }) => {
