@@ -168,9 +168,13 @@ export class GroupConsumer implements Member {
   async #letGo(): Promise<void> {
     await this.#lanes.close();
     await this.#commit();
+    // As with a commit, what we know of a deleted topic must not outlive it.
+    const gone = this.#session.signal.reason === GONE;
     for (const [name, partition] of this.#partitions) {
       const settled = partition.close();
-      if (partition.moved) this.#reading.uncommitted.set(name, settled);
+      if (partition.moved && !gone) {
+        this.#reading.uncommitted.set(name, settled);
+      }
     }
     this.#partitions.clear();
   }
