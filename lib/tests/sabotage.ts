@@ -43,8 +43,11 @@ export const DELETE: Record<
   (place: Place, queue: string) => Promise<unknown>
 > = {
   async kafka(place, topic) {
-    const { admin } = await rawKafka(place);
-    await admin.deleteTopics({ topics: [topic] });
+    const raw = await rawKafka(place);
+    await raw.admin.deleteTopics({ topics: [topic] });
+    // The broker takes writes until it hears of the deletion. It hears of
+    // topics in order, so it has heard once it serves a later one.
+    await raw.create(`${place.topic}.${crypto.randomUUID()}`);
   },
   rabbitmq: async (place, queue) => (await rawRabbit(place)).deleteQueue(queue),
 };
