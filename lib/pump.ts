@@ -82,6 +82,7 @@ export async function pump<T>(
   return { outcome: "handled" };
 }
 
+/** Carries out what the handler, or the parser, has thrown. */
 function act<T>(
   error: unknown,
   parsed: boolean,
@@ -94,6 +95,7 @@ function act<T>(
   if (action === "defer") {
     if (handledCount >= delays.length) return reject("RetriesExhausted");
     const { delay = delays[handledCount] } = error as DeferMessageAction;
+    // Take the shortest wait queue that is long enough.
     const long = delays.filter((ms) => ms >= delay);
     const ms = roundUp?.(delay) ?? (long.length ? Math.min(...long) : delay);
     const store = (copy: Envelope) => delivery.copyToWaitQueue!(copy, ms);

@@ -59,9 +59,10 @@ export class BatchingProducer {
   async #drain(topic: string, line: Waiting[]): Promise<void> {
     while (line.length > 0) {
       let [count, bytes] = [0, 0];
-      do bytes += line[count++].envelope.body?.length ?? 0; while (
-        count < Math.min(line.length, BATCH_RECORDS) && bytes < BATCH_BYTES
-      );
+      const most = Math.min(line.length, BATCH_RECORDS);
+      while (count < most && bytes < BATCH_BYTES) {
+        bytes += line[count++].envelope.body?.length ?? 0;
+      }
       await this.#settle(topic, line.splice(0, count));
     }
     this.#waiting.delete(topic);
@@ -104,7 +105,7 @@ export class BatchingProducer {
  * a partition has moved to one of those, its records are dropped, and the send
  * resolves. So we send again whatever Kafka's answer doesn't name.
  */
-export function thorough(
+function thorough(
   producer: Pick<Producer, "send">,
 ): Pick<Producer, "send"> {
   return {

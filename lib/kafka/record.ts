@@ -47,7 +47,7 @@ export function fromRecord(
   };
 }
 
-export function toRecord({ id, body, key, headers }: Envelope): Message {
+function toRecord({ id, body, key, headers }: Envelope): Message {
   const all: Record<string, unknown> = { MessageId: id, ...headers };
   for (const [name, value] of Object.entries(all)) {
     if (value === undefined) delete all[name];

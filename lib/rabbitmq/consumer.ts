@@ -76,10 +76,8 @@ export class QueueConsumer {
     if (this.#session.signal.aborted) return;
     const { topic } = this.#reading;
     await (this.#tag ??= this.#channel.consume(topic, (message) => {
-      if (message) this.#receive(message);
-      else {this.#session.lose(
-          new Error(`the queue ${topic} was deleted or moved`),
-        );}
+      if (message) return this.#receive(message);
+      this.#session.lose(new Error(`the queue ${topic} was deleted or moved`));
     }).then(({ consumerTag }) => consumerTag));
   }
 
