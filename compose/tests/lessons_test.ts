@@ -34,7 +34,8 @@ const STORIES = {
     const cure = await REFUSE[place.transport](place, `${place.topic}.dlq`);
     await sendSix(place);
     await receive.prints(/^(not acked|handled Hello #6)/);
-    await sleep(1000);
+    // If it has moved on, its copy must not linger until the DLQ is cured.
+    if (handles(receive, 6)) await receive.stop();
     await cure();
     await receive.prints(/^handled Hello #6/);
     return (await place.dlq().list()).some(({ body }) =>

@@ -28,16 +28,16 @@ for (
       await place.send("warm-up"); // So that we publish without declaring again.
       await first.logs(/^rejected/);
       await place.dlq().purge();
-      const cure = await REFUSE[place.transport](
-        place,
-        `${place.topic}.${suffix}`,
-      );
+      const queue = `${place.topic}.${suffix}`;
+      const cure = await REFUSE[place.transport](place, queue);
       await place.send("a", "next");
       await first.logs(/^not acked .*its copy was not stored/, 3);
       await first.stop();
       assertEquals(first.bodies().includes("next"), false);
 
       await cure();
+      // The queue that stood in for ours has other arguments.
+      if (place.transport === "rabbitmq") await DELETE.rabbitmq(place, queue);
       const second = await place.listen(handler);
       assertEquals(await dead(place, 1), ["a"]);
       assertEquals(second.bodies().slice(0, 2), ["a", "next"]);

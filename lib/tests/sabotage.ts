@@ -2,6 +2,7 @@
 
 // Ways to make a queue refuse a copy, or vanish.
 
+import { Buffer } from "node:buffer";
 import { DatabaseSync } from "node:sqlite";
 import type { Broker } from "../../compose/brokers/kinds.ts";
 import type { Kind } from "./connect.ts";
@@ -20,14 +21,15 @@ export const REFUSE: Record<
     await raw.configure(queue, "max.message.bytes", "20");
     return () => raw.configure(queue, "max.message.bytes", "100000");
   },
+  // A full classic queue takes its place. Deleting that would be no cure, for
+  // RabbitMQ confirms a copy that is on its way to a queue as it is deleted.
   async rabbitmq(place, queue) {
-    const channel = await rawRabbit(place);
+    const [channel, maxLength] = [await rawRabbit(place), 10];
     await channel.deleteQueue(queue);
-    await channel.assertQueue(queue, {
-      maxLength: 0,
-      overflow: "reject-publish",
-    });
-    return () => channel.deleteQueue(queue);
+    await channel.assertQueue(queue, { maxLength, overflow: "reject-publish" });
+    for (let n = 0; n < maxLength; n++) channel.sendToQueue(queue, Buffer.of());
+    await channel.waitForConfirms();
+    return () => channel.purgeQueue(queue);
   },
   embedded(place) {
     const db = place.stack.use(new DatabaseSync(place.options.path!));
@@ -38,6 +40,7 @@ export const REFUSE: Record<
   },
 };
 
+/** What is on its way to the queue goes with it, so let that land first. */
 export const DELETE: Record<
   Broker,
   (place: Place, queue: string) => Promise<unknown>
