@@ -15,8 +15,8 @@ import {
   type Pausing,
   type Place,
 } from "./membership.ts";
-import { Partition, type Settled } from "./partition.ts";
-import { rangesFromText } from "./progress.ts";
+import { Partition } from "./partition.ts";
+import { type Range, rangesFromText } from "./progress.ts";
 import { edgesOf } from "./reader.ts";
 import { delayOf, keepTrimmed, retryTopics } from "./topics.ts";
 
@@ -31,7 +31,7 @@ export interface Reading {
    * What we settled but could not commit. It outlives a session, or a handler
    * that blocks until we are evicted would be given the same record for ever.
    */
-  uncommitted: Map<string, Settled>;
+  uncommitted: Map<string, KafkaMessage[]>;
   /** Resolves with false if the record was not acked. */
   handle(
     at: Place,
@@ -50,7 +50,7 @@ export class GroupConsumer implements Member {
   readonly #reading: Reading;
   readonly #topics: Set<string>;
   readonly #partitions = new Map<string, Partition>();
-  readonly #inherited = new Map<string, Settled>();
+  readonly #inherited = new Map<string, Range[]>();
   #lanes: Lanes;
   #cluster!: Cluster;
   #membership!: Membership;
@@ -109,7 +109,7 @@ export class GroupConsumer implements Member {
     this.#inherited.clear();
     for (const commit of commits) {
       const ranges = rangesFromText(+commit.offset, commit.metadata ?? null);
-      this.#inherited.set(nameOf(commit), { ranges, newest: Infinity });
+      this.#inherited.set(nameOf(commit), ranges);
     }
     this.#lanes = new Lanes(this.#session, this.#reading);
   }
@@ -142,7 +142,10 @@ export class GroupConsumer implements Member {
   #add(place: Place): Partition {
     const { topic, group, concurrency, uncommitted, handle } = this.#reading;
     const [name, retry] = [nameOf(place), place.topic !== topic];
-    const before = uncommitted.get(name) ?? this.#inherited.get(name);
+    const before = {
+      ranges: this.#inherited.get(name),
+      records: uncommitted.get(name),
+    };
     uncommitted.delete(name);
     const delay = retry ? delayOf(group, place.topic) : 0;
     const partition: Partition = new Partition(
@@ -168,13 +171,8 @@ export class GroupConsumer implements Member {
   async #letGo(): Promise<void> {
     await this.#lanes.close();
     await this.#commit();
-    // As with a commit, what we know of a deleted topic must not outlive it.
-    const gone = this.#session.signal.reason === GONE;
     for (const [name, partition] of this.#partitions) {
-      const settled = partition.close();
-      if (partition.moved && !gone) {
-        this.#reading.uncommitted.set(name, settled);
-      }
+      this.#reading.uncommitted.set(name, partition.close());
     }
     this.#partitions.clear();
   }
@@ -190,7 +188,7 @@ export class GroupConsumer implements Member {
       for (const partition of moved) partition.moved = false;
       try {
         await this.#membership.commit(commits);
-        moved.forEach((partition, i) => partition.committed(commits[i]));
+        for (const partition of moved) partition.committed();
       } catch (error) {
         for (const partition of moved) partition.moved = true;
         // Any other trouble shows in a heartbeat too, and kafkajs acts on it.

@@ -3,15 +3,18 @@
 // The records that a receiver has fetched from one partition and not settled.
 // Kafka still has them all: the committed offset is at or before the first.
 
+import { isDeepStrictEqual } from "node:util";
 import type { KafkaMessage } from "kafkajs";
 import { Queue } from "../transport/queue.ts";
 import type { Commit, Place } from "./membership.ts";
 import { Progress, type Range, rangesToText } from "./progress.ts";
 
-/** What was settled before, of the records written up to `newest`. */
+/** What was settled before we got the partition. */
 export interface Settled {
-  ranges: Range[];
-  newest: number;
+  /** As the last commit says. */
+  ranges?: Range[];
+  /** By this receiver, which then could not commit them. */
+  records?: KafkaMessage[];
 }
 
 /** Past this many bytes, and twice the concurrency in records, it is full. */
@@ -24,6 +27,11 @@ const weightOf = ({ key, value, headers }: KafkaMessage): number => {
   return weight;
 };
 
+/** An offset isn't enough: the topic may have been deleted and made again. */
+const isSame = (a: KafkaMessage, b: KafkaMessage): boolean =>
+  (["timestamp", "key", "value", "headers"] as const)
+    .every((part) => isDeepStrictEqual(a[part], b[part]));
+
 export class Partition implements Place {
   readonly topic: string;
   readonly partition: number;
@@ -33,12 +41,13 @@ export class Partition implements Place {
   readonly #delay: number;
   readonly #onDue: (record: KafkaMessage) => void;
   readonly #progress: Progress;
-  readonly #inheritedUpTo: number;
+  /** The `records` that were settled before, until we fetch them again. */
+  readonly #earlier: Map<string, KafkaMessage>;
+  readonly #uncommitted: KafkaMessage[] = [];
   readonly #waiting = new Queue<{ record: KafkaMessage; due: number }>();
   #timer?: ReturnType<typeof setTimeout>;
-  #committed = Infinity;
+  #inCommit = 0;
   #end = 0;
-  #newest = -1;
   #weight = 0;
   #active = false;
   #activeAt = 0;
@@ -46,15 +55,15 @@ export class Partition implements Place {
   constructor(
     { topic, partition }: Place,
     delay: number,
-    before: Settled | undefined,
+    { ranges, records = [] }: Settled,
     onDue: (record: KafkaMessage) => void,
   ) {
     this.topic = topic;
     this.partition = partition;
     this.#delay = delay;
     this.#onDue = onDue;
-    this.#progress = new Progress(before?.ranges);
-    this.#inheritedUpTo = before?.newest ?? Infinity;
+    this.#progress = new Progress(ranges);
+    this.#earlier = new Map(records.map((record) => [record.offset, record]));
   }
 
   isFull(concurrency: number): boolean {
@@ -72,19 +81,20 @@ export class Partition implements Place {
     if (from < this.#end) return false;
     const now = Date.now();
     for (const record of records) {
-      const written = +record.timestamp;
-      // It is in a new topic of the same name, of which we know nothing.
-      if (written > this.#inheritedUpTo) this.#progress.disinherit();
-      this.#newest = Math.max(this.#newest, written);
       if (!this.#progress.open(+record.offset)) continue;
       this.#weight += weightOf(record);
+      const earlier = this.#earlier.size > 0 &&
+        this.#earlier.get(record.offset);
       // Both times are rounded down, and the writer's clock may be ahead.
-      const due = Math.min(written, now) + 1 + this.#delay;
-      if (this.#delay > 0) this.#waiting.push({ record, due });
+      const due = Math.min(+record.timestamp, now) + 1 + this.#delay;
+      if (earlier && isSame(earlier, record)) this.settle(record);
+      else if (this.#delay > 0) this.#waiting.push({ record, due });
       else this.#onDue(record);
     }
     this.#progress.passTo(this.#end = to);
-    this.#committed = Math.min(this.#committed, from);
+    for (const at of this.#earlier.keys()) {
+      if (+at < to) this.#earlier.delete(at);
+    }
     this.moved = this.#active = true;
     this.#release();
     return true;
@@ -92,6 +102,7 @@ export class Partition implements Place {
 
   settle(record: KafkaMessage): void {
     this.#progress.settle(+record.offset);
+    this.#uncommitted.push(record);
     this.#weight -= weightOf(record);
     this.moved = this.#active = true;
   }
@@ -100,21 +111,19 @@ export class Partition implements Place {
     const { topic, partition } = this;
     const { offset } = this.#progress;
     const metadata = rangesToText(offset, this.#progress.ranges());
+    this.#inCommit = this.#uncommitted.length;
     return { topic, partition, offset: `${offset}`, metadata };
   }
 
-  committed({ offset }: Commit): void {
-    this.#committed = +offset;
+  /** Kafka has taken what `toCommit` last gave. */
+  committed(): void {
+    this.#uncommitted.splice(0, this.#inCommit);
   }
 
-  /** Stops releasing records. Returns what is settled since the last commit. */
-  close(): Settled {
+  /** Stops releasing records. Returns what is settled and not committed. */
+  close(): KafkaMessage[] {
     clearTimeout(this.#timer);
-    const prefix: Range = [this.#committed, this.#progress.offset];
-    return {
-      ranges: [prefix, ...this.#progress.ranges()],
-      newest: this.#newest,
-    };
+    return [...this.#earlier.values(), ...this.#uncommitted];
   }
 
   #release(): void {

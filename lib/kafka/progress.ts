@@ -12,7 +12,7 @@ const METADATA_ROOM = 4000; // Kafka takes 4,096 by default.
 export class Progress {
   readonly #open = new Set<number>(); // In rising order, as they were added.
   /** What was settled before we got the partition: the last range first. */
-  #inherited: Range[];
+  readonly #inherited: Range[];
   #end = 0;
 
   constructor(inherited: Range[] = []) {
@@ -43,10 +43,6 @@ export class Progress {
 
   settle(offset: number): void {
     this.#open.delete(offset);
-  }
-
-  disinherit(): void {
-    this.#inherited = [];
   }
 
   /** What is settled past `offset`. */
