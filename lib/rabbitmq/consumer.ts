@@ -122,9 +122,11 @@ export class QueueConsumer {
       "x-pump-spare": spare,
     };
     this.#spared.set(spare, Object.assign(held, { spare, message: undefined }));
-    try {
-      await this.#rabbit.store(sourceQueue(topic), { ...envelope, headers });
-    } catch { // The queue may be full. The message is no worse off than it was.
+    const stored = await this.#rabbit
+      .store(sourceQueue(topic), { ...envelope, headers })
+      // A spare that has arrived was stored, though its confirm was lost.
+      .then(() => true, () => held.message !== undefined);
+    if (!stored) { // The queue may be full. The message is no worse off for it.
       this.#spared.delete(spare);
       return void Object.assign(held, { spare: undefined, message: worn });
     }

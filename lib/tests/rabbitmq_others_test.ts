@@ -9,6 +9,7 @@ import {
   DontAckAction,
   rejectMessageOnError,
 } from "../pump.ts";
+import { Connection } from "../rabbitmq/connection.ts";
 import { text } from "./fakes.ts";
 import { fail, greeting, range, sleep, testOn, until } from "./harness.ts";
 import { rawRabbit } from "./raw.ts";
@@ -237,4 +238,29 @@ test("restarts use up no delivery limit, and keep the order", async (place) => {
   await last.logs(/^rejected/, 20);
   const bodies = (await place.letters(20)).map(({ body }) => +text(body));
   assertEquals(bodies.sort((a, b) => a - b), range(20));
+});
+
+test("a spare whose confirm is lost is acked with its message", async (place) => {
+  await place.send("worn");
+  const channel = await rawRabbit(place);
+  for (const _ of range(2)) {
+    channel.nack(await until("it", () => channel.get(place.topic)));
+  }
+  const { store } = Connection.prototype;
+  place.stack.defer(() => Connection.prototype.store = store);
+  Connection.prototype.store = async function (...given) {
+    await store.apply(this, given);
+    const ready = async () =>
+      (await channel.checkQueue(place.topic)).messageCount;
+    await until("the spare to leave", async () => await ready() === 0);
+    await sleep(300);
+    throw new Error("the connection broke");
+  };
+  const first = await place.listen(() => {}, { concurrency: 2 });
+  await first.sees(1);
+  await first.stop();
+  await place.send("next");
+  const second = await place.listen();
+  await second.sees(1);
+  assertEquals([first.bodies(), second.bodies()], [["worn"], ["next"]]);
 });
