@@ -58,8 +58,13 @@ export async function declare(
   if (copies.length === 0) return;
   const original = await describe(admin, source);
   for (const topic of new Set(copies)) {
-    if (existing.has(topic)) await check(admin, topic, +original.replicas);
-    else {
+    if (existing.has(topic)) {
+      const cure = cureFor(topic, await describe(admin, topic), original);
+      const text = `${topic} could lose messages: ${cure}`;
+      if (cure) {
+        throw Object.assign(new Error(text), { type: "INVALID_CONFIG" });
+      }
+    } else {
       // A copy has our headers too, and may be compressed less well.
       const room = 2 * +(original["max.message.bytes"] ?? 2 ** 20) + 16_384;
       await make(admin, topic, +original.replicas, {
@@ -90,18 +95,26 @@ export async function create(
   await describe(admin, topic);
 }
 
-async function check(admin: Admin, topic: string, of: number): Promise<void> {
-  const found = await describe(admin, topic);
-  const retention = +found["retention.ms"];
+/** What to change, if a copy in this topic is less safe than in its source. */
+function cureFor(
+  topic: string,
+  its: Settings,
+  source: Settings,
+): string | void {
+  const insync = Math.min(+source["min.insync.replicas"], +source.replicas);
+  if (+its.replicas < insync || its.replicas === 1 && source.replicas !== 1) {
+    return `give it ${source.replicas} replicas, as its source has, with kafka-reassign-partitions`;
+  }
+  if (+its["min.insync.replicas"] < insync) {
+    return `set its min.insync.replicas to ${insync}, with kafka-configs`;
+  }
+  if (String(its["cleanup.policy"]).includes("compact")) {
+    return "set its cleanup.policy to delete, with kafka-configs";
+  }
   const delay = Number(topic.match(/\.retry\.(\d+)$/)?.[1] ?? 0);
-  const cure = found.replicas === 1 && of > 1
-    ? `give it ${of} replicas, as its source has, with kafka-reassign-partitions`
-    : String(found["cleanup.policy"]).includes("compact")
-    ? "set its cleanup.policy to delete, with kafka-configs"
-    : retention >= 0 && retention <= delay &&
-      "set its retention.ms to -1, with kafka-configs";
-  const text = `${topic} could lose messages: ${cure}`;
-  if (cure) throw Object.assign(new Error(text), { type: "INVALID_CONFIG" });
+  if (+its["retention.ms"] >= 0 && +its["retention.ms"] <= delay) {
+    return "set its retention.ms to -1, with kafka-configs";
+  }
 }
 
 /** Its settings, if we may read them, and its number of `replicas`. */

@@ -85,7 +85,9 @@ test("the ACLs that the manual lists are enough", async (place, raw) => {
   await receiver.logs(/^rejected/, 2);
   assertEquals([(await dlq.list()).length, await dlq.purge()], [1, 1]);
   await receiver.stop();
-  assertEquals(await raw.size(`${group}.retry.200`), { low: 2, high: 2 });
+  const retries = () => raw.size(`${group}.retry.200`);
+  await until("the trim", async () => (await retries()).low === 2);
+  assertEquals((await retries()).high, 2);
   assertEquals(
     [...receiver.lines, ...log.lines].filter((l) => /author|reconn/i.test(l)),
     [],
@@ -194,6 +196,19 @@ test(
     );
   },
 );
+
+test("so is one that needs fewer replicas in sync", async (place, raw) => {
+  const dlq = `${place.topic}.dlq`;
+  await place.send("a");
+  await raw.create(dlq, { "min.insync.replicas": "1" }, {
+    replicationFactor: 3,
+  });
+  await assertRejects(
+    () => place.start().done,
+    Error,
+    "dlq could lose messages: set its min.insync.replicas to 2",
+  );
+});
 
 test("a node loses its disk, and no copy is lost", async (place, raw) => {
   const { topic } = place;
