@@ -202,6 +202,7 @@ test("aborted transactions are skipped, and markers block nothing", async (place
     if (!suffix && end === "commit") await receiver.logs(/^rejected/);
   }
   assertEquals(receiver.bodies(), ["commit"]);
+  await place.letters(2); // A commit resolves before its marker is written.
   assertEquals(await place.dlq().purge(), 2);
 });
 

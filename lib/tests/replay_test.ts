@@ -4,8 +4,9 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { memoryLog, text } from "./fakes.ts";
-import { BROKERS, range, sleep, testOn, TRANSPORTS, until } from "./harness.ts";
+import { BROKERS, range, sleep, testOn, TRANSPORTS } from "./harness.ts";
 import { rawKafka, rawRabbit } from "./raw.ts";
+import { DELETE } from "./sabotage.ts";
 
 const ids = (letters) => letters.map(({ id }) => id).sort();
 
@@ -153,14 +154,9 @@ testOn(
 );
 
 testOn(["kafka"], "old marks hide nothing in a new DLQ", async (place) => {
-  const { admin } = await rawKafka(place);
   await place.fill(9);
   await place.dlq().purge({ where: ({ id }) => id > 3 });
-  await admin.deleteTopics({ topics: [`${place.topic}.dlq`] });
-  await until(
-    "it to go",
-    async () => !(await admin.listTopics()).includes(`${place.topic}.dlq`),
-  );
+  await DELETE.kafka(place, `${place.topic}.dlq`);
   const all = await place.fill(9);
   assertEquals(ids(await place.dlq().list()), all);
 });
