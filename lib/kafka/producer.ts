@@ -7,6 +7,7 @@ import type { ICustomPartitioner, Producer, RecordMetadata } from "kafkajs";
 import type { Envelope } from "../pump.ts";
 import { noop } from "../transport/session.ts";
 import { hasCode } from "./client.ts";
+import "./encoder.ts";
 import { store } from "./record.ts";
 
 interface Waiting {
