@@ -3,7 +3,7 @@
 // Runs messages side by side. Those in one lane run in order, one at a time,
 // and one that is not acked holds up its own lane and no other.
 
-import { setImmediate as breathe } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import { Queue } from "./queue.ts";
 import type { Session } from "./session.ts";
 
@@ -36,6 +36,15 @@ class Turns<T> {
       this.#queues[1 - this.#turn].shift();
   }
 }
+
+let breath: Promise<void> | undefined;
+
+/**
+ * Lets I/O have a turn. All wait on one timer: with one each, Deno would put
+ * its own frames in a handler's stack.
+ */
+const breathe = (): Promise<void> =>
+  breath ??= setImmediate().then(() => breath = undefined);
 
 export class Lanes {
   readonly #session: Session;
