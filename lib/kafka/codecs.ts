@@ -13,7 +13,7 @@ const { CompressionCodecs, CompressionTypes } = kafkajs;
 
 const DECODERS: Record<string, (bytes: Buffer) => Uint8Array> = {
   Snappy: unsnappy,
-  LZ4: unlz4,
+  LZ4: (bytes) => lz4.decompress(withoutBlockChecksums(bytes)),
   ZSTD: (bytes) => unzstd(bytes),
 };
 
@@ -44,11 +44,16 @@ function unsnappy(bytes: Buffer): Uint8Array {
   return Buffer.concat(blocks);
 }
 
-function unlz4(bytes: Buffer): Uint8Array {
-  const BLOCK_CHECKSUMS = 0x10;
-  if (!(bytes[4] & BLOCK_CHECKSUMS)) return lz4.decompress(bytes);
-  // lz4js would take each checksum for data, and give wrong bytes in silence.
-  throw new TypeError(
-    "a batch is LZ4 with block checksums: register a codec that reads those",
-  );
+/** lz4js would take each checksum for data, and give wrong bytes in silence. */
+function withoutBlockChecksums(frame: Buffer): Buffer {
+  const [BLOCK_CHECKSUMS, CONTENT_SIZE] = [0x10, 0x08];
+  if (!(frame[4] & BLOCK_CHECKSUMS)) return frame;
+  let at = frame[4] & CONTENT_SIZE ? 15 : 7;
+  const parts = [frame.subarray(0, at)];
+  for (let size; (size = frame.readUInt32LE(at) & 0x7fffffff); at += size + 8) {
+    parts.push(frame.subarray(at, at + 4 + size));
+  }
+  const plain = Buffer.concat([...parts, frame.subarray(at)]);
+  plain[4] &= ~BLOCK_CHECKSUMS;
+  return plain;
 }

@@ -6,6 +6,8 @@ import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
 import { createConnection } from "node:net";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import kafkajs from "kafkajs";
+import "../kafka/codecs.ts";
 import { Script } from "../../compose/demo/script.ts";
 import {
   DeferMessageAction,
@@ -353,4 +355,18 @@ test("a host that caps max.message.bytes gets what it allows", async (place) => 
     ),
     "1048588",
   );
+});
+
+// What `lz4 -BX -B4` makes of 65,538 bytes: one packed block and one plain.
+const LZ4_BLOCKS =
+  `0d0100003f6162630300${"ff".repeat(256)}e55063616263610fc3494e` +
+  "020000806263fcf9cb82000000001a43663b";
+
+Deno.test("LZ4 with block checksums is read, with or without its size", async () => {
+  const { CompressionCodecs, CompressionTypes } = kafkajs;
+  const { decompress } = CompressionCodecs[CompressionTypes.LZ4]();
+  for (const head of ["04224d187440bd", "04224d187c40020001000000000011"]) {
+    const read = await decompress(Buffer.from(head + LZ4_BLOCKS, "hex"));
+    assert(`${read}` === "abc".repeat(21_846));
+  }
 });
