@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { text } from "../../lib/tests/fakes.ts";
+import { memoryLog, text } from "../../lib/tests/fakes.ts";
 import { DontAckAction } from "../../lib/pump.ts";
 import { greeting, header, range, testOn } from "../../lib/tests/harness.ts";
 import { rawKafka, rawRabbit } from "../../lib/tests/raw.ts";
@@ -55,7 +55,13 @@ async function throughTheSample(place, sample, send) {
   }
   const letters = await place.letters(count);
   assert(letters.every(({ body }) => text(body) === failingIn(sample)));
-  assertEquals(await place.dlq().replay(), count);
+  // On a busy machine, 80,000 headers can take longer than our short session.
+  const consumer = { sessionTimeout: 60_000 };
+  const patient = await place.connect(
+    place.transport === "kafka" ? { consumer } : {},
+  );
+  const name = { topic: place.topic, log: memoryLog() };
+  assertEquals(await patient.deadLetters(name).replay(), count);
   return letters;
 }
 
