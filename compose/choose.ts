@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import { plainText } from "../lib/report.ts";
+import { plainText } from "../lib/service/report.ts";
 
 /** The names on the command line, each of which must be one of `choices`. */
 export function choose<Name extends string>(

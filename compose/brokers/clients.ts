@@ -3,16 +3,16 @@
 // What set-up asks of a running broker: whether it serves, and to tidy up.
 
 import amqplib from "amqplib";
-import { Connection } from "../../lib/kafka/connection.ts";
+import { Connection } from "../../lib/service/kafka/connection.ts";
 import { kafkaAddress } from "../../lib/sample/kafka.ts";
 import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
 import {
   DEFAULT_DELAYS,
   dlqOf,
   waitQueueOf,
-} from "../../lib/transport/contract.ts";
-import { UnreachableError } from "../../lib/transport/session.ts";
-import { connect as connectRabbitMq } from "../../lib/rabbitmq/transport.ts";
+} from "../../lib/service/transport/contract.ts";
+import { UnreachableError } from "../../lib/service/transport/session.ts";
+import { connect as connectRabbitMq } from "../../lib/service/rabbitmq/transport.ts";
 import type { Broker } from "./kinds.ts";
 
 /** Throws if it answers with a refusal. The default address is the user's. */

@@ -13,7 +13,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { dirname, join } from "node:path";
-import { sleep } from "../../lib/transport/session.ts";
+import { sleep } from "../../lib/service/transport/session.ts";
 import { CACHE } from "../paths.ts";
 import { compose, engineRuns } from "./docker.ts";
 import { type Instance, TITLES } from "./kinds.ts";

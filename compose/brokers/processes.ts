@@ -11,7 +11,7 @@ import {
   statSync,
 } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
-import { sleep } from "../../lib/transport/session.ts";
+import { sleep } from "../../lib/service/transport/session.ts";
 
 export type Command = [program: string, ...args: string[]];
 export type Env = Record<string, string>;

@@ -3,12 +3,12 @@
 // The samples' three scripts in one, on the embedded queue: for the demo where
 // there is no broker. QUEUE_PART is, say, "defer:receive".
 
-import { connect } from "../../lib/embedded/transport.ts";
+import { connect } from "../../lib/service/embedded/transport.ts";
 import { type Greeting, parse } from "../../lib/sample/greeting.ts";
-import * as pump from "../../lib/pump.ts";
+import * as pump from "../../lib/service/pump.ts";
 import { log, run } from "../../lib/sample/script.ts";
 import { greetings, sendFlags } from "../../lib/sample/send.ts";
-import { letterText } from "../../lib/text.ts";
+import { letterText } from "../../lib/service/text.ts";
 import { DELAYS as delays, type Sample } from "./story.ts";
 
 const [sample, role] = Deno.env.get("QUEUE_PART")!.split(":");

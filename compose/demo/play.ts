@@ -2,7 +2,7 @@
 
 // Plays one sample: its three scripts, on a throwaway topic.
 
-import { sleep } from "../../lib/transport/session.ts";
+import { sleep } from "../../lib/service/transport/session.ts";
 import { deleteTopic, throwawayName } from "../brokers/clients.ts";
 import type { Broker } from "../brokers/kinds.ts";
 import { argumentsOf, type Line, Script } from "./script.ts";

@@ -5,7 +5,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import config from "../../deno.json" with { type: "json" };
-import { sleep } from "../../lib/transport/session.ts";
+import { sleep } from "../../lib/service/transport/session.ts";
 import { ROOT } from "../paths.ts";
 
 export interface Line {

@@ -55,7 +55,8 @@ Deno.test("the checker tells a lie from another run", async () => {
   assert(run(got3, deferred, got4) !== run(got3, got4, deferred));
   assert(run("deferred for 1000 ms") !== run("deferred for 2000 ms"));
 
-  const stale = "<!-- excerpt: lib/transport/session.ts -->\n```ts\nold\n```";
+  const stale =
+    "<!-- excerpt: lib/service/transport/session.ts -->\n```ts\nold\n```";
   assert((await refreshed(stale)).includes("export function sleep"));
   const moved = stale.replace(".ts", ".ts | gone | }");
   await assertRejects(() => refreshed(moved), Error, "no such lines");

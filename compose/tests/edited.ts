@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { join } from "node:path";
-import { copyProject, type Place } from "../../lib/tests/harness.ts";
+import { copyProject, type Place } from "../../lib/service/tests/harness.ts";
 
 /** A copy of the project in which a sample's receive.ts has one change. */
 export async function edited(

@@ -4,10 +4,15 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { memoryLog, text } from "../../lib/tests/fakes.ts";
-import { DontAckAction } from "../../lib/pump.ts";
-import { greeting, header, range, testOn } from "../../lib/tests/harness.ts";
-import { rawKafka, rawRabbit } from "../../lib/tests/raw.ts";
+import { memoryLog, text } from "../../lib/service/tests/fakes.ts";
+import { DontAckAction } from "../../lib/service/pump.ts";
+import {
+  greeting,
+  header,
+  range,
+  testOn,
+} from "../../lib/service/tests/harness.ts";
+import { rawKafka, rawRabbit } from "../../lib/service/tests/raw.ts";
 import { SAMPLES } from "../demo/story.ts";
 
 const NASTY = "a\nb\r\x1b[2J\x07\u202e\u2028%c%s'\"\0";

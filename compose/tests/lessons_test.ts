@@ -5,7 +5,7 @@
 import { cpSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { assert, assertEquals } from "@std/assert";
-import { text } from "../../lib/tests/fakes.ts";
+import { text } from "../../lib/service/tests/fakes.ts";
 import {
   BROKERS,
   greeting,
@@ -13,8 +13,8 @@ import {
   range,
   sleep,
   testOn,
-} from "../../lib/tests/harness.ts";
-import { REFUSE } from "../../lib/tests/sabotage.ts";
+} from "../../lib/service/tests/harness.ts";
+import { REFUSE } from "../../lib/service/tests/sabotage.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { ROOT } from "../paths.ts";
 import { read } from "../tools/docs/blocks.ts";

@@ -4,17 +4,17 @@
 // what the package has left for them.
 
 import { assert, assertEquals } from "@std/assert";
-import { DeferMessageAction } from "../../lib/pump.ts";
-import { text } from "../../lib/tests/fakes.ts";
+import { DeferMessageAction } from "../../lib/service/pump.ts";
+import { text } from "../../lib/service/tests/fakes.ts";
 import {
   BROKERS,
   greeting,
   newPlace,
   testOn,
   until,
-} from "../../lib/tests/harness.ts";
-import { rawKafka } from "../../lib/tests/raw.ts";
-import { DELETE, REFUSE } from "../../lib/tests/sabotage.ts";
+} from "../../lib/service/tests/harness.ts";
+import { rawKafka } from "../../lib/service/tests/raw.ts";
+import { DELETE, REFUSE } from "../../lib/service/tests/sabotage.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { edited } from "./edited.ts";
 

@@ -3,7 +3,7 @@
 // The eighteen scripts, run through their tasks on real brokers.
 
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { rejectMessageOnError } from "../../lib/pump.ts";
+import { rejectMessageOnError } from "../../lib/service/pump.ts";
 import { SAMPLES } from "../demo/story.ts";
 import {
   BROKERS,
@@ -12,7 +12,7 @@ import {
   range,
   sleep,
   testOn,
-} from "../../lib/tests/harness.ts";
+} from "../../lib/service/tests/harness.ts";
 
 const texts = (lines) => lines.map(({ text }) => text);
 const story = (script) =>

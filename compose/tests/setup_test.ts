@@ -20,7 +20,11 @@ import { execute, freePort, isFree } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { read } from "../tools/docs/blocks.ts";
 import { CACHE } from "../paths.ts";
-import { BROKERS, copyProject, sleep } from "../../lib/tests/harness.ts";
+import {
+  BROKERS,
+  copyProject,
+  sleep,
+} from "../../lib/service/tests/harness.ts";
 
 async function copyOfProject() {
   const root = await Deno.makeTempDir({ prefix: "my samples " });

@@ -29,7 +29,9 @@ const sources = globSync("**/*.ts", { cwd: ROOT })
 for (const check of [["fmt", "--check"], ["lint"]]) await deno(...check);
 await deno("check", "--quiet", ...sources);
 await test("--doc");
-const onBrokers = globSync("{lib,compose}/tests/*_test.ts", { cwd: ROOT });
+const onBrokers = globSync("{lib/service,compose}/tests/*_test.ts", {
+  cwd: ROOT,
+});
 await test("-A", "--no-check", "--parallel", ...onBrokers.sort());
 
 await discardAllIn(scratch);

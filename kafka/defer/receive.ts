@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: MIT
 import { type EachBatchPayload, Kafka } from "kafkajs";
-import { CONSUMER, PRODUCER } from "../../lib/kafka/client.ts";
-import { store } from "../../lib/kafka/record.ts";
-import { delayOf } from "../../lib/kafka/topics.ts";
-import { deferMessageOnError, type Message, pump } from "../../lib/pump.ts";
+import { CONSUMER, PRODUCER } from "../../lib/service/kafka/client.ts";
+import { store } from "../../lib/service/kafka/record.ts";
+import { delayOf } from "../../lib/service/kafka/topics.ts";
+import {
+  deferMessageOnError,
+  type Message,
+  pump,
+} from "../../lib/service/pump.ts";
 import { type Greeting, parse } from "../../lib/sample/greeting.ts";
 import { connect, createTopics, listen } from "../../lib/sample/kafka.ts";
 import { guard, read } from "../../lib/sample/kafka.ts";

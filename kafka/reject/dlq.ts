@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-import { connect } from "../../lib/kafka/transport.ts";
+import { connect } from "../../lib/service/kafka/transport.ts";
 import { dlqFlags, operate } from "../../lib/sample/dlq.ts";
 import { kafkaAddress } from "../../lib/sample/kafka.ts";
 import { run } from "../../lib/sample/script.ts";

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 import { Kafka } from "kafkajs";
-import { PRODUCER } from "../../lib/kafka/client.ts";
+import { PRODUCER } from "../../lib/service/kafka/client.ts";
 import { createTopics, findKafka } from "../../lib/sample/kafka.ts";
 import { log, run } from "../../lib/sample/script.ts";
 import { greetings, sendFlags } from "../../lib/sample/send.ts";

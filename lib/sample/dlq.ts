@@ -2,11 +2,11 @@
 
 // The flags of a dlq script, and the call that they stand for.
 
-import type { Envelope, Log } from "../pump.ts";
-import { letterJson, letterText } from "../text.ts";
-import type { Only, Transport } from "../transport/contract.ts";
-import { asText } from "../envelope.ts";
-import { plainLog } from "../report.ts";
+import type { Envelope, Log } from "../service/pump.ts";
+import { letterJson, letterText } from "../service/text.ts";
+import type { Only, Transport } from "../service/transport/contract.ts";
+import { asText } from "../service/envelope.ts";
+import { plainLog } from "../service/report.ts";
 import { type Flag, UsageError } from "./flags.ts";
 import { fail, log, readFlags, stamped } from "./script.ts";
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertThrows } from "@std/assert";
-import { bytes } from "../tests/fakes.ts";
+import { bytes } from "../service/tests/fakes.ts";
 import { parse } from "./greeting.ts";
 import { greetings } from "./send.ts";
 

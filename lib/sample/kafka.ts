@@ -6,17 +6,23 @@ import { isDeepStrictEqual } from "node:util";
 import { type Admin, type Batch, type Consumer, Kafka } from "kafkajs";
 import type { EachBatchHandler, KafkaConfig } from "kafkajs";
 import type { KafkaMessage, Producer } from "kafkajs";
-import { CLIENT, explain, incurable, overhear, tie } from "../kafka/client.ts";
-import { fromRecord } from "../kafka/record.ts";
+import {
+  CLIENT,
+  explain,
+  incurable,
+  overhear,
+  tie,
+} from "../service/kafka/client.ts";
+import { fromRecord } from "../service/kafka/record.ts";
 import {
   declare,
   keepTrimmed,
   retryTopics,
   useAdmin,
-} from "../kafka/topics.ts";
-import type { Arrival } from "../envelope.ts";
-import type { Broker, Session } from "../transport/session.ts";
-import { noop, reach, stayConnected } from "../transport/session.ts";
+} from "../service/kafka/topics.ts";
+import type { Arrival } from "../service/envelope.ts";
+import type { Broker, Session } from "../service/transport/session.ts";
+import { noop, reach, stayConnected } from "../service/transport/session.ts";
 import { UsageError } from "./flags.ts";
 import { log, run } from "./script.ts";
 

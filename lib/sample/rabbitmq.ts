@@ -4,12 +4,17 @@
 
 import amqplib from "amqplib";
 import type { Channel, ChannelModel, ConsumeMessage, Message } from "amqplib";
-import type { Arrival } from "../envelope.ts";
-import { isClosed, rabbitAt, rethrowRoot, SOCKET } from "../rabbitmq/client.ts";
-import { tie } from "../rabbitmq/client.ts";
-import { fromMessage } from "../rabbitmq/message.ts";
-import type { Broker, Session } from "../transport/session.ts";
-import { reach, stayConnected } from "../transport/session.ts";
+import type { Arrival } from "../service/envelope.ts";
+import {
+  isClosed,
+  rabbitAt,
+  rethrowRoot,
+  SOCKET,
+} from "../service/rabbitmq/client.ts";
+import { tie } from "../service/rabbitmq/client.ts";
+import { fromMessage } from "../service/rabbitmq/message.ts";
+import type { Broker, Session } from "../service/transport/session.ts";
+import { reach, stayConnected } from "../service/transport/session.ts";
 import { UsageError } from "./flags.ts";
 import { log, run } from "./script.ts";
 

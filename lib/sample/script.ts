@@ -3,9 +3,9 @@
 // What makes a sample a well-behaved command: a log, Ctrl-C and exit codes.
 
 import { ConsoleHandler, Logger } from "@std/log";
-import type { Log } from "../pump.ts";
-import { UnreachableError } from "../transport/session.ts";
-import { errorText, plainLog, plainText } from "../report.ts";
+import type { Log } from "../service/pump.ts";
+import { UnreachableError } from "../service/transport/session.ts";
+import { errorText, plainLog, plainText } from "../service/report.ts";
 import { FLAGS, helpText, parseFlags, UsageError } from "./flags.ts";
 
 const ENVIRONMENT = `Environment:

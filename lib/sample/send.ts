@@ -2,7 +2,7 @@
 
 // The flags of a send script, and the greetings that they ask for.
 
-import { sleep } from "../transport/session.ts";
+import { sleep } from "../service/transport/session.ts";
 import { type Flag, FLAGS, UsageError, whole } from "./flags.ts";
 import { fail, readFlags } from "./script.ts";
 

@@ -9,7 +9,7 @@ import {
   DontAckAction,
   type Message,
   RejectMessageAction,
-} from "../pump.ts";
+} from "../service/pump.ts";
 
 function greetOrReject({ body }: Message<Greeting>): void {
   if (body.number % 5 === 0) {

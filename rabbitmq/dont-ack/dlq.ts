@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-import { connect } from "../../lib/rabbitmq/transport.ts";
+import { connect } from "../../lib/service/rabbitmq/transport.ts";
 import { dlqFlags, operate } from "../../lib/sample/dlq.ts";
 import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
 import { run } from "../../lib/sample/script.ts";

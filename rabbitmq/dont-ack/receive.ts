@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 import amqplib, { type ConsumeMessage } from "amqplib";
-import { dontAckOnError, type Message, pump } from "../../lib/pump.ts";
-import { SOCKET } from "../../lib/rabbitmq/client.ts";
-import { store } from "../../lib/rabbitmq/store.ts";
+import { dontAckOnError, type Message, pump } from "../../lib/service/pump.ts";
+import { SOCKET } from "../../lib/service/rabbitmq/client.ts";
+import { store } from "../../lib/service/rabbitmq/store.ts";
 import { type Greeting, parse } from "../../lib/sample/greeting.ts";
 import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
 import { log, readFlags } from "../../lib/sample/script.ts";
-import { sleep } from "../../lib/transport/session.ts";
+import { sleep } from "../../lib/service/transport/session.ts";
 
 const { topic, failures } = readFlags({
   topic: "greeting.dont-ack",

@@ -7,7 +7,7 @@
 
 import type { Buffer } from "node:buffer";
 import type { Consumer, Kafka, Producer } from "kafkajs";
-import { rejectMessageOnError } from "../../../lib/pump.ts";
+import { rejectMessageOnError } from "../../../lib/service/pump.ts";
 import { type Greeting, parse } from "../../../lib/sample/greeting.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 
@@ -37,12 +37,13 @@ export const CLIENTS = {
 async function pump(job: Job, work: Work): Promise<void> {
   const { broker, topic, group, concurrency, brokers, url } = job;
   const transport = broker === "kafka"
-    ? await (await import("../../../lib/kafka/transport.ts")).connect({
+    ? await (await import("../../../lib/service/kafka/transport.ts")).connect({
       brokers,
     })
-    : await (await import("../../../lib/rabbitmq/transport.ts")).connect({
-      url,
-    });
+    : await (await import("../../../lib/service/rabbitmq/transport.ts"))
+      .connect({
+        url,
+      });
   await transport.receive({
     topic,
     ...broker === "kafka" && { group },

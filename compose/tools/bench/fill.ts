@@ -5,14 +5,14 @@
 import { Buffer } from "node:buffer";
 import amqplib from "amqplib";
 import kafkajs from "kafkajs";
-import { CLIENT, PRODUCER } from "../../../lib/kafka/client.ts";
-import { useAdmin } from "../../../lib/kafka/topics.ts";
-import { sleep } from "../../../lib/transport/session.ts";
+import { CLIENT, PRODUCER } from "../../../lib/service/kafka/client.ts";
+import { useAdmin } from "../../../lib/service/kafka/topics.ts";
+import { sleep } from "../../../lib/service/transport/session.ts";
 import {
   deadLetterQueue,
   provision,
   sourceQueue,
-} from "../../../lib/rabbitmq/queues.ts";
+} from "../../../lib/service/rabbitmq/queues.ts";
 import { kafkaAddress } from "../../../lib/sample/kafka.ts";
 import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
 import type { Broker } from "../../brokers/kinds.ts";

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: MIT
 
-import { connect as connectKafka } from "../../../lib/kafka/transport.ts";
+import { connect as connectKafka } from "../../../lib/service/kafka/transport.ts";
 import { kafkaAddress } from "../../../lib/sample/kafka.ts";
 import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
-import { DeferMessageAction, type Message } from "../../../lib/pump.ts";
-import type { Transport } from "../../../lib/transport/contract.ts";
-import { sleep } from "../../../lib/transport/session.ts";
-import { connect as connectRabbitMq } from "../../../lib/rabbitmq/transport.ts";
+import { DeferMessageAction, type Message } from "../../../lib/service/pump.ts";
+import type { Transport } from "../../../lib/service/transport/contract.ts";
+import { sleep } from "../../../lib/service/transport/session.ts";
+import { connect as connectRabbitMq } from "../../../lib/service/rabbitmq/transport.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 
 const parse = (body: Uint8Array): Uint8Array => body;

@@ -6,11 +6,11 @@ import { globSync, mkdirSync, writeFileSync } from "node:fs";
 import { stripTypeScriptTypes } from "node:module";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import config from "../../deno.json" with { type: "json" };
-import { execute } from "../../compose/brokers/processes.ts";
-import { Script } from "../../compose/demo/script.ts";
-import { read } from "../../compose/tools/docs/blocks.ts";
-import { ROOT } from "../../compose/paths.ts";
+import config from "../../../deno.json" with { type: "json" };
+import { execute } from "../../../compose/brokers/processes.ts";
+import { Script } from "../../../compose/demo/script.ts";
+import { read } from "../../../compose/tools/docs/blocks.ts";
+import { ROOT } from "../../../compose/paths.ts";
 import { connectTo } from "./connect.ts";
 import {
   BROKERS,
@@ -61,10 +61,11 @@ for (const [way, command] of Object.entries(WAYS)) {
     const [folder, program, ...args] = command();
     const cwd = join(home, folder);
     const asJs = (file) =>
-      stripTypeScriptTypes(read(`lib/tests/service/${file}.ts`)).replace(
-        '.ts"',
-        '.js"',
-      );
+      stripTypeScriptTypes(read(`lib/service/tests/service/${file}.ts`))
+        .replace(
+          '.ts"',
+          '.js"',
+        );
     writeFileSync(join(cwd, "payments.js"), asJs("payments"));
     const code = asJs("orders")
       .replace("pump/kafka", `pump/${place.transport}`)

@@ -8,10 +8,10 @@ import { dirname, join } from "node:path";
 import { DatabaseSync } from "node:sqlite";
 import { Buffer } from "node:buffer";
 import { assertEquals, assertRejects, assertThrows } from "@std/assert";
-import { connect } from "../../lib/embedded/transport.ts";
+import { connect } from "../embedded/transport.ts";
 import { memoryLog, text } from "./fakes.ts";
-import { inOrder } from "../../lib/recipes/in-order.ts";
-import { Script } from "../../compose/demo/script.ts";
+import { inOrder } from "../recipes/in-order.ts";
+import { Script } from "../../../compose/demo/script.ts";
 import { BROKERS, header, range, testOn, until } from "./harness.ts";
 import { rawKafka, rawRabbit } from "./raw.ts";
 
@@ -207,7 +207,7 @@ testOn(
       new Script([
         "eval",
         `
-    import { connect } from "./lib/embedded/transport.ts";
+    import { connect } from "./lib/service/embedded/transport.ts";
     await using queue = await connect(${JSON.stringify({ path })});
     for (let i = 0; i < 50; i++) await queue.send("${place.topic}", { body: "${n}." + i });`,
       ])

@@ -4,10 +4,10 @@
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
 import { memoryLog, text } from "./fakes.ts";
-import { deferMessageOnError, rejectMessageOnError } from "../../lib/pump.ts";
-import { audit } from "../../lib/recipes/audit.ts";
-import { inOrder } from "../../lib/recipes/in-order.ts";
-import { retry } from "../../lib/recipes/retry.ts";
+import { deferMessageOnError, rejectMessageOnError } from "../pump.ts";
+import { audit } from "../recipes/audit.ts";
+import { inOrder } from "../recipes/in-order.ts";
+import { retry } from "../recipes/retry.ts";
 import {
   fail,
   header,

@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { DatabaseSync } from "node:sqlite";
-import type { Broker } from "../../compose/brokers/kinds.ts";
+import type { Broker } from "../../../compose/brokers/kinds.ts";
 import type { Kind } from "./connect.ts";
 import type { Place } from "./harness.ts";
 import { rawKafka, rawRabbit } from "./raw.ts";

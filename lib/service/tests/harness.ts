@@ -3,19 +3,22 @@
 // A throwaway topic on any transport, and ways to send to it and look at it.
 
 import { cpSync } from "node:fs";
-import { deleteTopic, throwawayName } from "../../compose/brokers/clients.ts";
-import { BROKERS } from "../../compose/brokers/kinds.ts";
+import {
+  deleteTopic,
+  throwawayName,
+} from "../../../compose/brokers/clients.ts";
+import { BROKERS } from "../../../compose/brokers/kinds.ts";
 import {
   argumentsOf,
   type Line,
   Script,
   type ScriptOptions,
-} from "../../compose/demo/script.ts";
-import { ROOT } from "../../compose/paths.ts";
+} from "../../../compose/demo/script.ts";
+import { ROOT } from "../../../compose/paths.ts";
 import type { KafkaName } from "../kafka/transport.ts";
 import type { Envelope, Handler } from "../pump.ts";
-import { kafkaAddress } from "../sample/kafka.ts";
-import { rabbitmqAddress } from "../sample/rabbitmq.ts";
+import { kafkaAddress } from "../../sample/kafka.ts";
+import { rabbitmqAddress } from "../../sample/rabbitmq.ts";
 import type {
   DeadLetters,
   Running,
@@ -194,7 +197,7 @@ export class Place implements AsyncDisposable {
     for (const delay of plan.delays ?? []) this.delaysUsed.add(delay);
     const { transport, options, topic } = this;
     const job = JSON.stringify({ transport, options, topic, ...plan });
-    const args = ["run", "-A", "lib/tests/worker.ts", job];
+    const args = ["run", "-A", "lib/service/tests/worker.ts", job];
     return this.stack.use(new Script(args, { onLine }));
   }
 

@@ -4,10 +4,10 @@
 
 import { rmSync } from "node:fs";
 import { join } from "node:path";
-import { serves } from "../../compose/brokers/clients.ts";
-import { discard, start, stop } from "../../compose/brokers/instance.ts";
-import type { Broker, Instance } from "../../compose/brokers/kinds.ts";
-import { freePort } from "../../compose/brokers/processes.ts";
+import { serves } from "../../../compose/brokers/clients.ts";
+import { discard, start, stop } from "../../../compose/brokers/instance.ts";
+import type { Broker, Instance } from "../../../compose/brokers/kinds.ts";
+import { freePort } from "../../../compose/brokers/processes.ts";
 import type { Options } from "./connect.ts";
 
 export class OwnBroker implements AsyncDisposable {

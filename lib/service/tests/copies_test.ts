@@ -3,8 +3,8 @@
 // Every transport: what a copy holds, and whose headers count.
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { execute } from "../../compose/brokers/processes.ts";
-import { ROOT } from "../../compose/paths.ts";
+import { execute } from "../../../compose/brokers/processes.ts";
+import { ROOT } from "../../../compose/paths.ts";
 import {
   DeferMessageAction,
   deferMessageOnError,

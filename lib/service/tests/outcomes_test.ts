@@ -4,7 +4,7 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { bytes, text } from "./fakes.ts";
-import { parse as parseGreeting } from "../sample/greeting.ts";
+import { parse as parseGreeting } from "../../sample/greeting.ts";
 import {
   ackOnError,
   DeferMessageAction,
@@ -12,8 +12,8 @@ import {
   DontAckAction,
   dontAckOnError,
   rejectMessageOnError,
-} from "../../lib/pump.ts";
-import { letterText } from "../../lib/text.ts";
+} from "../pump.ts";
+import { letterText } from "../text.ts";
 import {
   fail,
   greeting,

@@ -4,8 +4,8 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { bytes, memoryLog, text } from "./fakes.ts";
-import { deferMessageOnError, rejectMessageOnError } from "../../lib/pump.ts";
-import { Script } from "../../compose/demo/script.ts";
+import { deferMessageOnError, rejectMessageOnError } from "../pump.ts";
+import { Script } from "../../../compose/demo/script.ts";
 import {
   BROKERS,
   fail,
@@ -133,7 +133,7 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
         new Script([
           "eval",
           `
-      import { connectTo } from "./lib/tests/connect.ts";
+      import { connectTo } from "./lib/service/tests/connect.ts";
       import { run } from "./lib/sample/script.ts";
       const [transport, options, topic] = ${job};
       const log = { ...console, warn: () => Deno.kill(Deno.pid, "${signal}") };

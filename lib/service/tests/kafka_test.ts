@@ -13,8 +13,8 @@ import {
   deferMessageOnError,
   DontAckAction,
   rejectMessageOnError,
-} from "../../lib/pump.ts";
-import { freePort } from "../../compose/brokers/processes.ts";
+} from "../pump.ts";
+import { freePort } from "../../../compose/brokers/processes.ts";
 import { connectTo } from "./connect.ts";
 import {
   fail,

@@ -8,7 +8,7 @@ import { createConnection } from "node:net";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
 import "../kafka/codecs.ts";
-import { Script } from "../../compose/demo/script.ts";
+import { Script } from "../../../compose/demo/script.ts";
 import {
   DeferMessageAction,
   deferMessageOnError,
@@ -143,7 +143,7 @@ test("a codec that the user has registered is left alone", async () => {
     import kafkajs from "kafkajs";
     const { CompressionCodecs: codecs, CompressionTypes: types } = kafkajs;
     const mine = codecs[types.LZ4] = () => ({});
-    await import("./lib/kafka/transport.ts");
+    await import("./lib/service/kafka/transport.ts");
     console.log(codecs[types.LZ4] === mine, "decompress" in codecs[types.ZSTD]());`,
   ]);
   await script.exited;

@@ -4,7 +4,7 @@
 
 import { assertEquals } from "@std/assert";
 import { text } from "./fakes.ts";
-import { DeferMessageAction, RejectMessageAction } from "../../lib/pump.ts";
+import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
 import { BROKERS, range, testOn, TRANSPORTS, until } from "./harness.ts";
 import { DELETE, REFUSE } from "./sabotage.ts";
 

@@ -85,7 +85,7 @@ export function incurable(error: unknown): string | undefined {
   const codec = text.match(/^(\w+) compression not implemented/)?.[1];
   if (codec) {
     return `a batch is compressed with ${codec}, and kafkajs reads only gzip. ` +
-      'Add this to the script: import "../../lib/kafka/codecs.ts"';
+      'Add this to the script: import "./codecs.ts"';
   }
   const login = causes(error).some((e) => /SASL/.test(Object(e).name));
   if (login || text === NO_GROUP || hasCode(error, REFUSALS)) return text;

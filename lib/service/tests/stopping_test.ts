@@ -3,7 +3,7 @@
 // Every transport: a receiver that is stopped, killed or joined mid-message.
 
 import { assert, assertEquals } from "@std/assert";
-import { DontAckAction } from "../../lib/pump.ts";
+import { DontAckAction } from "../pump.ts";
 import { sleep, testOn, TRANSPORTS, until } from "./harness.ts";
 
 const job = (n, fate, more) => JSON.stringify({ n, fate, ...more });

@@ -4,8 +4,8 @@
 
 import { Buffer } from "node:buffer";
 import { join } from "node:path";
-import { fromConda } from "../../compose/brokers/install.ts";
-import { javaFor } from "../../compose/brokers/java.ts";
+import { fromConda } from "../../../compose/brokers/install.ts";
+import { javaFor } from "../../../compose/brokers/java.ts";
 import type { Place } from "./harness.ts";
 
 async function javaTool(
