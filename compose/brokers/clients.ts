@@ -4,8 +4,10 @@
 
 import amqplib from "amqplib";
 import { Connection } from "../../lib/service/kafka/connection.ts";
-import { kafkaAddress } from "../../lib/sample/kafka.ts";
-import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
+import {
+  kafkaAddress,
+  rabbitmqAddress,
+} from "../../lib/service/command/address.ts";
 import {
   DEFAULT_DELAYS,
   dlqOf,

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT
 
-import { kafkaAddress } from "../../lib/sample/kafka.ts";
-import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
+import {
+  kafkaAddress,
+  rabbitmqAddress,
+} from "../../lib/service/command/address.ts";
 import { serves } from "./clients.ts";
 import { folderOf, start } from "./instance.ts";
 import { type Broker, TITLES } from "./kinds.ts";

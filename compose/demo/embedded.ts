@@ -4,15 +4,19 @@
 // there is no broker. QUEUE_PART is, say, "defer:receive".
 
 import { connect } from "../../lib/service/embedded/transport.ts";
-import { type Greeting, parse } from "../../lib/sample/greeting.ts";
 import * as pump from "../../lib/service/pump.ts";
-import { log, run } from "../../lib/sample/script.ts";
-import { greetings, sendFlags } from "../../lib/sample/send.ts";
+import * as script from "../../lib/script.ts";
+import { run } from "../../lib/service/command/run.ts";
 import { letterText } from "../../lib/service/text.ts";
 import { DELAYS as delays, type Sample } from "./story.ts";
 
 const [sample, role] = Deno.env.get("QUEUE_PART")!.split(":");
-const flags = sendFlags("greeting");
+const { log, parse } = script;
+const flags = script.readFlags({
+  topic: "greeting",
+  count: Infinity,
+  interval: 500,
+});
 const { topic } = flags;
 
 const { wrap, every, failures } = {
@@ -21,14 +25,17 @@ const { wrap, every, failures } = {
   "dont-ack": { wrap: pump.dontAckOnError, every: 5, failures: 2 },
 }[sample as Sample];
 
-const handler = wrap(({ body, attempt }: pump.Message<Greeting>): void => {
-  log.info(`received ${body.greeting} (attempt ${attempt})`);
-  if (body.number % every === 0 && attempt <= failures) {
-    throw new Error("the handler failed");
-  }
-  log.info(`handled ${body.greeting}`);
-});
+const handler = wrap(
+  ({ body, attempt }: pump.Message<script.Greeting>): void => {
+    log.info(`received ${body.greeting} (attempt ${attempt})`);
+    if (body.number % every === 0 && attempt <= failures) {
+      throw new Error("the handler failed");
+    }
+    log.info(`handled ${body.greeting}`);
+  },
+);
 
+script.onCtrlC(() => new Promise(() => {})); // `run` sees to that.
 await run(async (signal) => {
   await using queue = await connect({ path: Deno.env.get("QUEUE_FILE")! });
   if (role === "receive") {
@@ -37,7 +44,7 @@ await run(async (signal) => {
     const dlq = queue.deadLetters({ topic, log, signal });
     await dlq.watch((letter) => log.warn(letterText(letter)));
   } else {
-    for await (const { text, body } of greetings(flags, signal)) {
+    for await (const { text, body } of script.greetings(flags)) {
       log.info(`sent ${text} as ${await queue.send(topic, { body })}`);
     }
   }

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
-import { kafkaAddress } from "../../lib/sample/kafka.ts";
-import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
-import { UsageError } from "../../lib/sample/flags.ts";
+import {
+  kafkaAddress,
+  rabbitmqAddress,
+  UsageError,
+} from "../../lib/service/command/address.ts";
 
 Deno.test("KAFKA_BROKERS is read as people type it", () => {
   assertEquals(kafkaAddress("").brokers, ["localhost:9092"]);

@@ -11,6 +11,7 @@ import { bytes, memoryLog, message, seeded, text } from "./tests/fakes.ts";
 import {
   AckAction,
   ackOnError,
+  type Action,
   DeferMessageAction,
   deferMessageOnError,
   DontAckAction,
@@ -20,6 +21,7 @@ import {
   pump,
   RejectMessageAction,
   rejectMessageOnError,
+  type Wrapper,
 } from "./pump.ts";
 import { errorDetail, errorText } from "./report.ts";
 
@@ -28,7 +30,7 @@ const WRAPPERS = [
   [deferMessageOnError, DeferMessageAction],
   [dontAckOnError, DontAckAction],
   [ackOnError, AckAction],
-] as const;
+] as [Wrapper, typeof Action][];
 
 const throwing = (error: unknown) => () => {
   throw error;

@@ -2,8 +2,6 @@
 
 // Saying what went wrong, in text that can't break a log line or a header.
 
-import { inspect } from "node:util";
-
 export type Log = Record<"info" | "warn" | "error", (line: string) => void>;
 
 const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
@@ -61,37 +59,10 @@ export function errorDetail(error: unknown): string {
   }).join("\ncaused by ");
 }
 
-const inHand: { id: string; log: Log; seconds: number }[] = [];
-let timer: NodeJS.Timeout | undefined;
-
-/**
- * Names a message every 30 s, until the function that it returns is called. One
- * timer serves them all, for a timer each would cost more than the whole pump.
- */
-export function watchIfSlow(id: string, log: Log): () => void {
-  const watched = { id, log, seconds: -1 };
-  inHand.push(watched);
-  timer ??= setTimeout(tick, 1000).unref();
-  return () => {
-    inHand[inHand.indexOf(watched)] = inHand.at(-1)!;
-    inHand.pop();
-  };
-}
-
-function tick(): void {
-  timer = inHand.length > 0 ? setTimeout(tick, 1000).unref() : undefined;
-  for (const watched of inHand) {
-    if (++watched.seconds === 0 || watched.seconds % 30 !== 0) continue;
-    watched.log.warn(`still handling ${watched.id} after ${watched.seconds} s`);
-  }
-}
-
-/** A defer's delay, or an error that names the slip. 2^31 ms is too long. */
-export function delayIn(text: unknown, options = {}): number | undefined {
-  const { delay = 0, cause: _, ...slips } = Object(options);
-  const usable = typeof delay === "number" && delay <= 2 ** 31 - 1 &&
-    typeof options === "object" && Object.keys(slips).length === 0;
-  if (usable && Object(text).delay === undefined) return Object(options).delay;
-  const got = `${inspect(text)}, ${inspect(options)}`;
-  throw new TypeError(`a defer takes text, then { delay: ms }: got ${got}`);
+/** Whether the error says no more than that this signal has aborted. */
+export function isAbort(error: unknown, signal?: AbortSignal): boolean {
+  if (!signal?.aborted) return false;
+  return causes(error).some((cause) =>
+    cause === signal.reason || /Abort|Cancel/.test(Object(cause).name)
+  );
 }

@@ -8,7 +8,7 @@
 import type { Buffer } from "node:buffer";
 import type { Consumer, Kafka, Producer } from "kafkajs";
 import { rejectMessageOnError } from "../../../lib/service/pump.ts";
-import { type Greeting, parse } from "../../../lib/sample/greeting.ts";
+import { type Greeting, parse } from "../../../lib/script.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 
 export interface Job {

@@ -13,8 +13,10 @@ import {
   provision,
   sourceQueue,
 } from "../../../lib/service/rabbitmq/queues.ts";
-import { kafkaAddress } from "../../../lib/sample/kafka.ts";
-import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
+import {
+  kafkaAddress,
+  rabbitmqAddress,
+} from "../../../lib/service/command/address.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 
 const BATCH = 1000;

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT
 
 import { connect as connectKafka } from "../../../lib/service/kafka/transport.ts";
-import { kafkaAddress } from "../../../lib/sample/kafka.ts";
-import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
+import {
+  kafkaAddress,
+  rabbitmqAddress,
+} from "../../../lib/service/command/address.ts";
 import { DeferMessageAction, type Message } from "../../../lib/service/pump.ts";
 import type { Transport } from "../../../lib/service/transport/contract.ts";
 import { sleep } from "../../../lib/service/transport/session.ts";

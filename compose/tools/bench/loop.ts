@@ -6,7 +6,7 @@
 
 import { memoryUsage } from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Greeting } from "../../../lib/sample/greeting.ts";
+import type { Greeting } from "../../../lib/script.ts";
 import { CLIENTS, type Job } from "./clients.ts";
 
 const job: Job = JSON.parse(Deno.args[0]);

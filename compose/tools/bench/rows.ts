@@ -2,8 +2,10 @@
 
 // What each row of the benchmark measures, and its target.
 
-import { kafkaAddress } from "../../../lib/sample/kafka.ts";
-import { rabbitmqAddress } from "../../../lib/sample/rabbitmq.ts";
+import {
+  kafkaAddress,
+  rabbitmqAddress,
+} from "../../../lib/service/command/address.ts";
 import { deleteTopic, throwawayName } from "../../brokers/clients.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 import { Script } from "../../demo/script.ts";

@@ -4,21 +4,14 @@
 
 import { setImmediate as breathe } from "node:timers/promises";
 import type { Envelope } from "../pump.ts";
-import {
-  type DeadLetters,
-  dlqOf,
-  type Running,
-} from "../transport/contract.ts";
-import { deadLettersIn } from "../transport/dead-letters.ts";
-import { checkedName } from "../transport/options.ts";
+import { dlqOf } from "../transport/contract.ts";
+import type { LetterStore } from "../transport/dead-letters.ts";
+import type { Named } from "../transport/options.ts";
 import { sleep } from "../transport/session.ts";
 import type { Store } from "./store.ts";
 
-export function deadLetters(
-  store: Store,
-  given: Running & { topic: string },
-): DeadLetters {
-  const { topic, log, signal } = checkedName(given);
+export function letterStore(store: Store, named: Named): LetterStore {
+  const { topic, log, signal } = named;
   const dlq = dlqOf(topic);
 
   /** Up to the row `end`. If that is Infinity, it waits for new ones. */
@@ -34,29 +27,29 @@ export function deadLetters(
     }
   }
 
-  return deadLettersIn({
-    topic,
+  // Each letter moves in one step, so two replays at once need no lock.
+  const remove: LetterStore["remove"] = async (pass, replayOf) => {
+    let count = 0;
+    for await (const [seq, letter] of rows(store.end(dlq))) {
+      if (pass.enough()) break;
+      if (!await pass.choose(letter)) continue;
+      const removed = replayOf
+        ? store.replace(seq, topic, replayOf(letter))
+        : store.remove(seq);
+      if (removed) count++;
+    }
+    return count;
+  };
+
+  return {
+    ...named,
     dlq,
-    log,
-    signal,
+    remove,
+    look: async (pass) => void await remove(pass),
+    waiting: () => Promise.resolve(store.waiting(topic)),
     async watch(show) {
       log.info(`waiting for messages on ${dlq}`);
-      for await (const [, letter] of rows(Infinity)) show(letter);
+      for await (const [, letter] of rows(Infinity)) await show(letter);
     },
-    async look(visit) {
-      for await (const [, letter] of rows(store.end(dlq))) await visit(letter);
-    },
-    // Each letter moves in one step, so two replays at once need no lock.
-    async remove(choose, replayOf) {
-      let count = 0;
-      for await (const [seq, letter] of rows(store.end(dlq))) {
-        if (!await choose(letter)) continue;
-        const removed = replayOf
-          ? store.replace(seq, topic, replayOf(letter))
-          : store.remove(seq);
-        if (removed) count++;
-      }
-      return count;
-    },
-  });
+  };
 }

@@ -5,6 +5,7 @@
 
 import type { DatabaseSync, SQLInputValue, StatementSync } from "node:sqlite";
 import type { Envelope } from "../pump.ts";
+import type { Waiting } from "../transport/contract.ts";
 import { sleep } from "../transport/session.ts";
 import { type Layout, openDatabase, pack, unpack } from "./database.ts";
 
@@ -48,8 +49,12 @@ export interface Row {
   envelope: Stored;
 }
 
-/** `sent` marks a message that came from outside, and is not our own copy. */
-export type Stored = Envelope & { sent?: true };
+export interface Stored extends Envelope {
+  /** It came from outside, and is not our own copy. */
+  sent?: true;
+  /** What it was deferred for, in ms. A row may lack this. */
+  delay?: number;
+}
 
 export class Store {
   readonly #db: DatabaseSync;
@@ -74,6 +79,21 @@ export class Store {
   add(queue: string, envelope: Stored, due: number | null = null): void {
     const sql = "INSERT INTO messages (queue, envelope, due) VALUES (?, ?, ?)";
     this.#run(sql, queue, pack(envelope), due);
+  }
+
+  defer(queue: string, envelope: Envelope, delay: number): void {
+    this.add(queue, { ...envelope, delay }, Date.now() + delay);
+  }
+
+  /** Rows that note no delay are counted under the longest wait left to them. */
+  waiting(queue: string): Waiting[] {
+    const sql = `SELECT envelope ->> 'delay' AS delay, count(*) AS n,
+      max(due) AS due FROM messages WHERE queue = ? AND due >= ? GROUP BY 1`;
+    const now = Date.now();
+    return this.#prepared(sql).all(queue, now).map(({ delay, n, due }) => ({
+      delay: Number(delay ?? Number(due) - now),
+      count: Number(n),
+    }));
   }
 
   /** Holds the head of the line for `ms`, unless someone else is holding it. */

@@ -8,18 +8,12 @@
 import { setImmediate as breathe } from "node:timers/promises";
 import { countIn } from "../envelope.ts";
 import { errorText } from "../report.ts";
-import type { Subscription, Transport } from "../transport/contract.ts";
-import { dlqOf } from "../transport/contract.ts";
-import {
-  checked,
-  checkFromBeginning,
-  checkOptions,
-  checkWhole,
-  seal,
-} from "../transport/options.ts";
-import { deliverTo } from "../transport/receiver.ts";
+import { dlqOf, type Transport } from "../transport/contract.ts";
+import { transportOn } from "../transport/driver.ts";
+import { checkOptions, checkWhole } from "../transport/options.ts";
+import type { Receiver } from "../transport/receiver.ts";
 import { sleep } from "../transport/session.ts";
-import { deadLetters } from "./dead-letters.ts";
+import { letterStore } from "./dead-letters.ts";
 import { Store } from "./store.ts";
 
 export interface EmbeddedOptions {
@@ -36,35 +30,46 @@ export async function connect(options: EmbeddedOptions): Promise<Transport> {
   const { path, lease = 5000 } = options;
   checkWhole("lease", lease, 100);
   const store = await Store.open(path);
-  return {
-    async send(topic, message) {
-      const envelope = seal(topic, message);
+  return transportOn({
+    kind: "the embedded queue",
+    async send(topic, envelope) {
       store.add(topic, { ...envelope, sent: true });
       await breathe(); // Or a loop of sends would never notice Ctrl-C.
-      return envelope.id;
     },
     sendCopy: async (topic, copy) => store.add(topic, { ...copy, sent: true }),
-    receive: (subscription) => receive(store, lease, subscription),
-    deadLetters: (of) => deadLetters(store, of),
+    receive: (receiver) => receive(store, lease, receiver),
+    letters: (of) => letterStore(store, of),
     close: async () => store.close(),
-    [Symbol.asyncDispose]: async () => store.close(),
-  };
+  });
 }
 
 async function receive<T>(
   store: Store,
   lease: number,
-  given: Subscription<T>,
+  receiver: Receiver<T>,
 ): Promise<void> {
-  const subscription = checked(given);
-  const { topic, pause, concurrency, log, signal } = subscription;
-  checkFromBeginning(given, "the embedded queue");
+  const { concurrency, grace, signal } = receiver.subscription;
   if (concurrency > 1) {
     throw new RangeError(
       `concurrency must be 1 on the embedded queue: got ${concurrency}`,
     );
   }
-  const deliver = deliverTo(subscription);
+  const overstayed = new AbortController();
+  let graceTimer: ReturnType<typeof setTimeout> | undefined;
+  signal.addEventListener("abort", () => {
+    graceTimer = setTimeout(() => overstayed.abort(), grace);
+  });
+  await poll(store, lease, receiver, overstayed.signal)
+    .finally(() => clearTimeout(graceTimer));
+}
+
+async function poll<T>(
+  store: Store,
+  lease: number,
+  receiver: Receiver<T>,
+  overstayed: AbortSignal,
+): Promise<void> {
+  const { topic, pause, log, signal } = receiver.subscription;
   let unacked = { seq: 0, times: 0 };
 
   function renew(seq: number): void {
@@ -76,18 +81,19 @@ async function receive<T>(
   }
 
   log.info(`waiting for messages on ${topic}`);
+  receiver.enter("receiving");
   while (!signal.aborted) {
     const row = store.take(topic, lease);
     if (!row) {
       await sleep(POLL_MS, signal);
       continue;
     }
-    const { seq, envelope: { sent, ...envelope } } = row;
+    const { seq, envelope: { sent, delay: _, ...envelope } } = row;
     // Our headers count only on our own copies: others may forward them.
     const own = !sent && (envelope.headers.OriginalTopic ?? topic) === topic;
     const redeliveries = unacked.seq === seq ? unacked.times : 0;
     const renewing = setInterval(renew, lease / 3, seq);
-    await deliver({
+    await receiver.deliver({
       envelope,
       handledCount: own ? countIn(envelope.headers.HandledCount) : 0,
       redeliveries,
@@ -99,9 +105,8 @@ async function receive<T>(
         store.hold(seq, pause);
       },
       copyToDlq: async (copy) => store.add(dlqOf(topic), copy),
-      copyToWaitQueue: async (copy, delay) =>
-        store.add(topic, copy, Date.now() + delay),
-    }).finally(() => clearInterval(renewing));
+      copyToWaitQueue: async (copy, delay) => store.defer(topic, copy, delay),
+    }, overstayed).finally(() => clearInterval(renewing));
     await breathe();
   }
 }

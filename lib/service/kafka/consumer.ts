@@ -4,7 +4,7 @@
 
 import type { Batch, Cluster, KafkaMessage } from "kafkajs";
 import type { Log } from "../pump.ts";
-import { Lanes } from "../transport/lanes.ts";
+import type { Lanes } from "../transport/lanes.ts";
 import { noop, type Session } from "../transport/session.ts";
 import { explain, GONE, incurable } from "./client.ts";
 import type { Connection } from "./connection.ts";
@@ -25,7 +25,7 @@ export interface Reading {
   group: string;
   fromBeginning: boolean;
   concurrency: number;
-  pause: number;
+  lanes(session: Session): Lanes;
   log: Log;
   /**
    * What we settled but could not commit. It outlives a session, or a handler
@@ -37,6 +37,7 @@ export interface Reading {
     at: Place,
     record: KafkaMessage,
     redeliveries: number,
+    signal: AbortSignal,
   ): Promise<boolean>;
 }
 
@@ -61,7 +62,7 @@ export class GroupConsumer implements Member {
     this.#session = session;
     this.#reading = reading;
     this.#topics = new Set([reading.topic]);
-    this.#lanes = new Lanes(session, reading);
+    this.#lanes = reading.lanes(session);
   }
 
   async start(): Promise<void> {
@@ -111,7 +112,7 @@ export class GroupConsumer implements Member {
       const ranges = rangesFromText(+commit.offset, commit.metadata ?? null);
       this.#inherited.set(nameOf(commit), ranges);
     }
-    this.#lanes = new Lanes(this.#session, this.#reading);
+    this.#lanes = this.#reading.lanes(this.#session);
   }
 
   joinFailed(error: unknown): void {
@@ -156,8 +157,8 @@ export class GroupConsumer implements Member {
         // One at a time, a whole partition keeps its order. Otherwise a key
         // does.
         const lane = concurrency === 1 ? name : record.key?.toString("latin1");
-        this.#lanes.add(lane, async (redeliveries) => {
-          const settled = await handle(partition, record, redeliveries);
+        this.#lanes.add(lane, async (redeliveries, signal) => {
+          const settled = await handle(partition, record, redeliveries, signal);
           if (settled) partition.settle(record);
           return settled;
         }, retry);

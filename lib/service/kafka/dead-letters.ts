@@ -4,20 +4,13 @@
 
 import type { Cluster } from "kafkajs";
 import type { Envelope } from "../pump.ts";
+import { dlqOf, waitQueueOf } from "../transport/contract.ts";
 import {
-  type DeadLetters,
-  dlqOf,
-  type Running,
-  waitQueueOf,
-} from "../transport/contract.ts";
-import {
-  deadLettersIn,
-  IN_HAND,
   type LetterStore,
   missingNotice,
   runToEnd,
 } from "../transport/dead-letters.ts";
-import { checkedName, checkName } from "../transport/options.ts";
+import { checkName, type Named } from "../transport/options.ts";
 import { type Session, sleep, stayConnected } from "../transport/session.ts";
 import { errorText } from "../report.ts";
 import { explain, hasCode } from "./client.ts";
@@ -27,17 +20,19 @@ import { type Found, recordsOf } from "./reader.ts";
 import { fromRecord } from "./record.ts";
 import { SettledLetters } from "./settled.ts";
 
+const IN_HAND = 10;
 const POLL_MS = 250;
 const PURGED_TOGETHER = 1000;
 
 const letterOf = (found: Found): Envelope =>
   fromRecord(found, found.record, true).envelope;
 
-export function deadLetters(
+export function letterStore(
   kafka: Connection,
-  given: Running & { topic: string; group?: string },
-): DeadLetters {
-  const { topic, log, signal } = checkedName(given);
+  named: Named,
+  given: { group?: string },
+): LetterStore {
+  const { topic, log, signal } = named;
   const { group = topic } = given;
   checkName("group", group);
   const [dlq, replays] = [dlqOf(group), waitQueueOf(group, 0)];
@@ -70,7 +65,7 @@ export function deadLetters(
     return settled;
   }
 
-  function watch(show: (letter: Envelope) => void): Promise<void> {
+  function watch(show: (letter: Envelope) => Promise<void>): Promise<void> {
     kafka.checkOpen();
     const notice = missingNotice({ dlq, log });
     async function follow(session: Session, cluster: Cluster): Promise<void> {
@@ -97,19 +92,19 @@ export function deadLetters(
     });
   }
 
-  const look: LetterStore["look"] = async (visit) => {
+  const look: LetterStore["look"] = async (pass) => {
     if (!await exists()) return;
     await runToEnd(broker, signal, async (session) => {
       const cluster = await connect(session);
       const settled = await marksIn(cluster);
       for await (const found of recordsOf(cluster, dlq)) {
-        if (session.signal.aborted) return;
-        if (!settled.has(found)) await visit(letterOf(found));
+        if (session.signal.aborted || pass.enough()) return;
+        if (!settled.has(found)) await pass.choose(letterOf(found));
       }
     }).catch(explained);
   };
 
-  const remove: LetterStore["remove"] = async (choose, replayOf) => {
+  const remove: LetterStore["remove"] = async (pass, replayOf) => {
     let count = 0;
     if (!await exists()) return count;
     await runToEnd(broker, signal, async (session) => {
@@ -134,9 +129,9 @@ export function deadLetters(
       const kept = new Set<number>(); // Partitions in which a letter stays.
       const cutBefore = new Map<number, number>();
       for await (const found of recordsOf(cluster, dlq)) {
-        if (session.signal.aborted) break;
+        if (session.signal.aborted || pass.enough()) break;
         if (!settled.has(found)) {
-          if (await choose(letterOf(found))) hand.push(found);
+          if (await pass.choose(letterOf(found))) hand.push(found);
           else kept.add(found.partition);
         }
         if (!kept.has(found.partition)) {
@@ -160,7 +155,9 @@ export function deadLetters(
     }
   };
 
-  return deadLettersIn({ topic, dlq, log, signal, watch, look, remove });
+  const waiting = () =>
+    Promise.reject(new Error("waiting is not counted on Kafka"));
+  return { ...named, dlq, watch, look, remove, waiting };
 }
 
 /** An error of kafkajs's is put in plain words. The caller's own is left. */

@@ -2,18 +2,14 @@
 
 // What ack, reject, defer and don't-ack mean on Kafka, for a service.
 
-import {
-  dlqOf,
-  type Subscription,
-  type Transport,
-  waitQueueOf,
-} from "../transport/contract.ts";
-import { checked, checkName, seal, wrong } from "../transport/options.ts";
-import { deliverTo } from "../transport/receiver.ts";
-import { noop, stayConnected } from "../transport/session.ts";
+import { dlqOf, type Transport, waitQueueOf } from "../transport/contract.ts";
+import { transportOn } from "../transport/driver.ts";
+import { checkName, wrong } from "../transport/options.ts";
+import type { Receiver } from "../transport/receiver.ts";
+import { noop, type Session } from "../transport/session.ts";
 import { asGroup, Connection, type KafkaOptions } from "./connection.ts";
 import { GroupConsumer, type Reading } from "./consumer.ts";
-import { deadLetters } from "./dead-letters.ts";
+import { letterStore } from "./dead-letters.ts";
 import { explain } from "./client.ts";
 import { fromRecord } from "./record.ts";
 
@@ -31,42 +27,37 @@ export async function connect(
   options: KafkaOptions,
 ): Promise<Transport<KafkaName>> {
   const kafka = await Connection.open(options);
-  return {
-    async send(topic, message) {
-      const envelope = seal(topic, message);
-      await kafka.produce(topic, envelope, topic);
-      return envelope.id;
-    },
+  return transportOn<KafkaName>({
+    kind: "Kafka",
+    send: (topic, envelope) => kafka.produce(topic, envelope, topic),
     sendCopy: (topic, copy, source) => kafka.produce(topic, copy, source),
-    receive: (subscription) => receive(kafka, subscription),
-    deadLetters: (of) => deadLetters(kafka, of),
+    receive: (receiver, name) => receive(kafka, receiver, name),
+    letters: (of, name) => letterStore(kafka, of, name),
     close: () => kafka.close(),
-    [Symbol.asyncDispose]: () => kafka.close(),
-  };
+  });
 }
 
 async function receive<T>(
   kafka: Connection,
-  given: KafkaName & Subscription<T>,
+  receiver: Receiver<T>,
+  given: KafkaName,
 ): Promise<void> {
-  const subscription = checked(given);
+  const { subscription } = receiver;
   const { topic, delays } = subscription;
   const { group = topic, fromBeginning = true } = given;
   checkName("group", group);
   if (typeof fromBeginning !== "boolean") {
     throw wrong("fromBeginning", "true or false", fromBeginning);
   }
-  kafka.checkOpen();
-  const deliver = deliverTo(subscription);
   let consumer: GroupConsumer;
 
-  const handle: Reading["handle"] = (place, record, redeliveries) => {
+  const handle: Reading["handle"] = (place, record, redeliveries, signal) => {
     const { envelope, handledCount, origin } = fromRecord(
       place,
       record,
       place.topic !== topic,
     );
-    return deliver({
+    return receiver.deliver({
       envelope,
       handledCount,
       redeliveries,
@@ -82,7 +73,7 @@ async function receive<T>(
         await kafka.produce(waitQueueOf(group, delay), copy, topic);
         consumer.include(waitQueueOf(group, delay));
       },
-    });
+    }, signal);
   };
 
   const uncommitted = new Map();
@@ -92,9 +83,9 @@ async function receive<T>(
     fromBeginning,
     uncommitted,
     handle,
+    lanes: (session: Session) => receiver.lanes(session),
   };
-  const listener = { ...subscription, queue: topic };
-  await stayConnected(asGroup(kafka, group), listener, async (session) => {
+  await receiver.stayConnected(asGroup(kafka, group), async (session) => {
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
     await kafka.declare(topic, [dlqOf(group), ...waits]);

@@ -11,7 +11,7 @@
 
 import type { Channel, Message } from "amqplib";
 import { type Arrival, countIn } from "../envelope.ts";
-import { Lanes } from "../transport/lanes.ts";
+import type { Lanes } from "../transport/lanes.ts";
 import { noop, type Session } from "../transport/session.ts";
 import { isClosed } from "./client.ts";
 import type { Connection } from "./connection.ts";
@@ -21,12 +21,15 @@ import { sourceQueue } from "./queues.ts";
 export interface Reading {
   topic: string;
   prefetch: number;
-  concurrency: number;
-  pause: number;
+  lanes(session: Session): Lanes;
   /** The spares of messages that are settled. It outlives a session. */
   spent: Set<string>;
   /** Resolves with false if the message was not acked. */
-  handle(arrival: Arrival, ack: () => void): Promise<boolean>;
+  handle(
+    arrival: Arrival,
+    ack: () => void,
+    signal: AbortSignal,
+  ): Promise<boolean>;
 }
 
 interface Held {
@@ -61,11 +64,10 @@ export class QueueConsumer {
     this.#session = session;
     this.#channel = channel;
     this.#reading = reading;
-    this.#lanes = new Lanes(session, reading);
+    this.#lanes = reading.lanes(session);
   }
 
   async start(): Promise<void> {
-    this.#session.onEnd(() => this.#lanes.close());
     // Cancelling makes the broker pass on any acks that it is still gathering.
     this.#session.onEnd(() => this.#cancel());
     await this.#channel.prefetch(this.#reading.prefetch);
@@ -145,9 +147,9 @@ export class QueueConsumer {
       this.#spared.delete(held.spare);
       this.#consume().catch(this.#session.lose);
     };
-    this.#lanes.add(undefined, (redeliveries) => {
+    this.#lanes.add(undefined, (redeliveries, signal) => {
       held.arrival.redeliveries = redeliveries;
-      return handle(held.arrival, ack);
+      return handle(held.arrival, ack, signal);
     });
   }
 

@@ -4,33 +4,26 @@
 
 import type { Message } from "amqplib";
 import type { Envelope } from "../pump.ts";
+import { dlqOf } from "../transport/contract.ts";
 import {
-  type DeadLetters,
-  dlqOf,
-  type Running,
-} from "../transport/contract.ts";
-import {
-  deadLettersIn,
-  IN_HAND,
   type LetterStore,
   missingNotice,
   runToEnd,
 } from "../transport/dead-letters.ts";
-import { checkedName } from "../transport/options.ts";
+import type { Named } from "../transport/options.ts";
 import { sleep, stayConnected } from "../transport/session.ts";
 import { Browser } from "./browser.ts";
 import type { Connection } from "./connection.ts";
 import { letterOf, withRoute } from "./letter.ts";
 import { find, sourceQueue } from "./queues.ts";
 
-export function deadLetters(
-  rabbit: Connection,
-  given: Running & { topic: string },
-): DeadLetters {
-  const { topic, log, signal } = checkedName(given);
+const IN_HAND = 10;
+
+export function letterStore(rabbit: Connection, named: Named): LetterStore {
+  const { topic, log, signal } = named;
   const dlq = dlqOf(topic);
 
-  function watch(show: (letter: Envelope) => void): Promise<void> {
+  function watch(show: (letter: Envelope) => Promise<void>): Promise<void> {
     rabbit.checkOpen();
     const notice = missingNotice({ dlq, log });
     return stayConnected(
@@ -75,14 +68,14 @@ export function deadLetters(
     });
   }
 
-  const look: LetterStore["look"] = (visit) =>
+  const look: LetterStore["look"] = (pass) =>
     browse(async (letters) => {
       for await (const message of letters) {
-        await visit(letterOf(topic, message));
+        await pass.choose(letterOf(topic, message));
       }
     });
 
-  const remove: LetterStore["remove"] = async (choose, replayOf) => {
+  const remove: LetterStore["remove"] = async (pass, replayOf) => {
     let count = 0;
     await browse(async (letters, browser) => {
       const hand: Promise<void>[] = [];
@@ -97,7 +90,7 @@ export function deadLetters(
       try {
         for await (const message of letters) {
           const letter = letterOf(topic, message);
-          if (!await choose(letter)) continue;
+          if (!await pass.choose(letter)) continue;
           hand.push(
             settle(message, letter).catch((e) => void failures.push(e)),
           );
@@ -112,5 +105,7 @@ export function deadLetters(
     return count;
   };
 
-  return deadLettersIn({ topic, dlq, log, signal, watch, look, remove });
+  const waiting = () =>
+    Promise.reject(new Error("waiting is not counted on RabbitMQ"));
+  return { ...named, dlq, watch, look, remove, waiting };
 }

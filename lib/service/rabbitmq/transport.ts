@@ -2,13 +2,13 @@
 
 // What ack, reject, defer and don't-ack mean on RabbitMQ, for a service.
 
-import type { Subscription, Transport } from "../transport/contract.ts";
-import { checked, checkFromBeginning, seal } from "../transport/options.ts";
-import { deliverTo } from "../transport/receiver.ts";
-import { noop, stayConnected } from "../transport/session.ts";
+import type { Transport } from "../transport/contract.ts";
+import { transportOn } from "../transport/driver.ts";
+import type { Receiver } from "../transport/receiver.ts";
+import { noop, type Session } from "../transport/session.ts";
 import { Connection, type RabbitMqOptions } from "./connection.ts";
 import { QueueConsumer, type Reading } from "./consumer.ts";
-import { deadLetters } from "./dead-letters.ts";
+import { letterStore } from "./dead-letters.ts";
 import {
   deadLetterQueue,
   provision,
@@ -20,37 +20,30 @@ export type { RabbitMqOptions };
 
 export async function connect(options: RabbitMqOptions): Promise<Transport> {
   const rabbit = await Connection.open(options);
-  return {
-    async send(topic, message) {
-      const envelope = seal(topic, message);
-      await rabbit.publish(sourceQueue(topic), envelope);
-      return envelope.id;
-    },
+  return transportOn({
+    kind: "RabbitMQ",
+    send: (topic, envelope) => rabbit.publish(sourceQueue(topic), envelope),
     sendCopy: (topic, copy) =>
       rabbit.store({ ...sourceQueue(topic), accepts: "durable" }, copy),
-    receive: (subscription) => receive(rabbit, subscription),
-    deadLetters: (of) => deadLetters(rabbit, of),
+    receive: (receiver) => receive(rabbit, receiver),
+    letters: (of) => letterStore(rabbit, of),
     close: () => rabbit.close(),
-    [Symbol.asyncDispose]: () => rabbit.close(),
-  };
+  });
 }
 
 async function receive<T>(
   rabbit: Connection,
-  given: Subscription<T>,
+  receiver: Receiver<T>,
 ): Promise<void> {
-  const subscription = checked(given);
-  checkFromBeginning(given, "RabbitMQ");
-  rabbit.checkOpen();
+  const { subscription } = receiver;
   const { topic, delays, concurrency } = subscription;
   // With as many again fetched ahead, a free handler never waits for the
   // broker.
   const { prefetch = concurrency > 1 ? 2 * concurrency : 1 } = rabbit;
   const dlq = deadLetterQueue(topic);
-  const deliver = deliverTo(subscription);
 
-  const handle: Reading["handle"] = (arrival, ack) =>
-    deliver({
+  const handle: Reading["handle"] = (arrival, ack, signal) =>
+    receiver.deliver({
       envelope: arrival.envelope,
       handledCount: arrival.handledCount,
       redeliveries: arrival.redeliveries,
@@ -62,16 +55,16 @@ async function receive<T>(
       copyToDlq: (copy) => rabbit.store(dlq, copy),
       // Nobody reads a wait queue. The copy expires there, back to the source.
       copyToWaitQueue: (copy, ms) => rabbit.store(waitQueue(topic, ms), copy),
-    });
+    }, signal);
 
   const reading = {
     ...subscription,
     prefetch,
     handle,
+    lanes: (session: Session) => receiver.lanes(session),
     spent: new Set<string>(),
   };
-  const listener = { ...subscription, queue: topic };
-  await stayConnected(rabbit, listener, async (session) => {
+  await receiver.stayConnected(rabbit, async (session) => {
     const { connection, channel } = await rabbit.consumer(session);
     const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
     await provision(connection, [sourceQueue(topic), dlq, ...waits]);

@@ -17,9 +17,9 @@ import {
   checkWhole,
   running,
 } from "../transport/options.ts";
-import { isAbort } from "../transport/receiver.ts";
 import { clone } from "../envelope.ts";
-import { errorText, watchIfSlow } from "../report.ts";
+import { errorText, isAbort } from "../report.ts";
+import { watchIfSlow } from "../slow.ts";
 import { KeyGate } from "./key-gate.ts";
 import { type Parkable, type Parked, Parking } from "./parking.ts";
 
@@ -126,13 +126,14 @@ export function inOrder<T>(
       const { topic, tries, envelope: { id } } = next;
       const finished = watchIfSlow(id, log);
       try {
-        const body = await parse(clone(next.envelope.body!));
         const envelope = clone(next.envelope);
+        const body = await parse(clone(next.envelope.body!), envelope);
         await handler({
           id,
           topic,
           body,
           attempt: tries + 1,
+          deferrals: 0,
           envelope,
           signal,
         });

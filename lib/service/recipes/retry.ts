@@ -6,7 +6,7 @@ import {
   checkOptions,
   checkWhole,
 } from "../transport/options.ts";
-import { isAbort } from "../transport/receiver.ts";
+import { isAbort } from "../report.ts";
 
 /**
  * Calls the handler again at once, for a fault that passes by itself, such as a

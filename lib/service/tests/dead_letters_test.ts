@@ -134,7 +134,7 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
           "eval",
           `
       import { connectTo } from "./lib/service/tests/connect.ts";
-      import { run } from "./lib/sample/script.ts";
+      import { run } from "./lib/service/command/run.ts";
       const [transport, options, topic] = ${job};
       const log = { ...console, warn: () => Deno.kill(Deno.pid, "${signal}") };
       await run(async (signal) => {

@@ -19,7 +19,7 @@ export function memoryLog(): Log & { lines: string[] } {
 export function message(body: string, id: string = body): Message<string> {
   const envelope = { id, body: bytes(body), headers: {} };
   const { signal } = new AbortController();
-  return { id, topic: "t", body, attempt: 1, envelope, signal };
+  return { id, topic: "t", body, attempt: 1, deferrals: 0, envelope, signal };
 }
 
 /** Numbers from 0 up to 1, the same for the same seed. */

@@ -17,8 +17,7 @@ import {
 import { ROOT } from "../../../compose/paths.ts";
 import type { KafkaName } from "../kafka/transport.ts";
 import type { Envelope, Handler } from "../pump.ts";
-import { kafkaAddress } from "../../sample/kafka.ts";
-import { rabbitmqAddress } from "../../sample/rabbitmq.ts";
+import { kafkaAddress, rabbitmqAddress } from "../command/address.ts";
 import type {
   DeadLetters,
   Running,

@@ -4,7 +4,7 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { bytes, text } from "./fakes.ts";
-import { parse as parseGreeting } from "../../sample/greeting.ts";
+import { parse as parseGreeting } from "../../script.ts";
 import {
   ackOnError,
   DeferMessageAction,

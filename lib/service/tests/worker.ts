@@ -6,7 +6,8 @@
 import { existsSync, writeFileSync } from "node:fs";
 import { cpuUsage } from "node:process";
 import * as pump from "../pump.ts";
-import { log, run } from "../../sample/script.ts";
+import { log } from "../../script.ts";
+import { run } from "../command/run.ts";
 import type { Subscription } from "../transport/contract.ts";
 import { sleep } from "../transport/session.ts";
 import { asText } from "../envelope.ts";

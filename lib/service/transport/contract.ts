@@ -4,21 +4,28 @@
 
 import type { Envelope, Log, PumpOptions, Result } from "../pump.ts";
 
+export { MAX_DELAY } from "../actions.ts";
+
 /** A connection to a broker. `Name` is how that broker names a subscription. */
 export interface Transport<Name = { topic: string }>
   extends Sender, AsyncDisposable {
-  /** Handles messages until the subscription's signal aborts. */
+  /** RabbitMQ: like `send`, but it rejects if no queue took the message. */
+  publish(
+    exchange: string,
+    routingKey: string,
+    message: Outgoing,
+  ): Promise<string>;
+  /** Handles messages until the subscription's signal aborts, or `close`. */
   receive<T>(subscription: Name & Subscription<T>): Promise<void>;
-  deadLetters(of: Name & Running): DeadLetters;
+  deadLetters(of: Name & Running & Delays): DeadLetters;
+  /** Stops the receivers, waits for them, and disconnects for good. */
   close(): Promise<void>;
 }
 
 export interface Sender {
   /** Resolves, with the message's id, once the broker has confirmed it. */
   send(topic: string, message: Outgoing): Promise<string>;
-  /**
-   * Stores a message from `source` in `topic`, as durably, whatever its size.
-   */
+  /** Stores a message from `source` in `topic`, as durably, at any size. */
   sendCopy(topic: string, copy: Envelope, source: string): Promise<void>;
 }
 
@@ -36,20 +43,34 @@ export interface Running {
   signal?: AbortSignal;
 }
 
-export interface Subscription<T>
-  extends Running, Pick<PumpOptions<T>, "topic" | "parse" | "handler"> {
+export interface Delays {
   /** The wait before each retry, in ms. Default: 10, 20 and 30 s. */
   delays?: readonly number[];
+}
+
+export interface Subscription<T>
+  extends
+    Running,
+    Delays,
+    Pick<PumpOptions<T>, "topic" | "parse" | "tombstone" | "handler"> {
   /** The wait before a message that was not acked comes again. Default: 1 s. */
   pause?: number;
   /** How many handlers may run at once. Default: 1. */
   concurrency?: number;
+  /** How long handlers may run on before their signal aborts. Default: 5 s. */
+  grace?: number;
   /** Called once for each delivery, after it has been settled. */
   onOutcome?: (outcome: Outcome) => unknown;
+  /** Called at each change, with the error that caused it, if one did. */
+  onState?: (state: State, cause?: unknown) => unknown;
 }
+
+export type State = "connecting" | "receiving" | "reconnecting" | "stopped";
 
 export interface Outcome extends Result {
   id: string;
+  topic: string;
+  attempt: number;
   /** From the start of parsing until it was settled. */
   ms: number;
 }
@@ -57,23 +78,47 @@ export interface Outcome extends Result {
 export interface Only {
   id?: string;
   where?: (letter: Envelope) => unknown;
+  /** At most this many. */
+  limit?: number;
 }
 
 export interface DeadLetters {
+  /** What waits for a retry, and why the letters are there. */
+  status(only?: Only): Promise<Status>;
   /** The letters that are there now. It removes nothing. */
   list(only?: Only): Promise<Envelope[]>;
   /** Shows every letter, then follows new ones. It removes nothing. */
-  watch(show: (letter: Envelope) => void): Promise<void>;
+  watch(show: (letter: Envelope) => void, only?: Only): Promise<void>;
   /** Sends back what is there now. Resolves with the count. */
-  replay(only?: Only): Promise<number>;
+  replay(only?: Only & { body?: string | Uint8Array }): Promise<number>;
   /** Discards what is there now. Resolves with the count. */
   purge(only?: Only): Promise<number>;
 }
 
-export const DEFAULT_DELAYS: readonly number[] = [10_000, 20_000, 30_000];
+export interface Status {
+  /** The shortest delay first. */
+  waiting: Waiting[];
+  /** How many letters there are. */
+  letters: number;
+  /** The largest first. */
+  groups: LetterGroup[];
+}
 
-/** The longest timer that JavaScript and RabbitMQ can both set: 24.8 days. */
-export const MAX_DELAY = 2 ** 31 - 1;
+export interface Waiting {
+  delay: number;
+  count: number;
+}
+
+export interface LetterGroup {
+  reason: string;
+  error: string;
+  count: number;
+  /** When its first and last letters were rejected, in ISO 8601. */
+  first?: string;
+  last?: string;
+}
+
+export const DEFAULT_DELAYS: readonly number[] = [10_000, 20_000, 30_000];
 
 export const dlqOf = (name: string): string => `${name}.dlq`;
 export const waitQueueOf = (name: string, delay: number): string =>

@@ -1,41 +1,151 @@
 // SPDX-License-Identifier: MIT
 
-// The rules of listing, replay and purge, which are the same on every broker.
+// The rules of the calls on dead letters, which are the same on every broker.
 
 import type { Envelope } from "../pump.ts";
 import { clone, countIn } from "../envelope.ts";
 import { plainText } from "../report.ts";
-import type { DeadLetters, Only, Running } from "./contract.ts";
-import { checkFunctions, checkOptions, wrong } from "./options.ts";
-import { type Broker, runSession, type Session } from "./session.ts";
+import type { DeadLetters, Only, Waiting } from "./contract.ts";
+import {
+  bytesOf,
+  checkFunctions,
+  checkOptions,
+  checkWhole,
+  type Named,
+  wrong,
+} from "./options.ts";
+import { type Broker, Session } from "./session.ts";
+import { Tally } from "./status.ts";
 
 const MAX_REPLAYS = 5;
 
-/** How many letters are sent back together, and so how many a kill repeats. */
-export const IN_HAND = 10;
-
-/** Says whether a letter is to leave the DLQ. */
-export type Choose = (letter: Envelope) => Promise<boolean>;
-
-/** The part that each broker does in its own way. */
-export interface LetterStore extends Required<Running> {
-  topic: string;
-  dlq: string;
-  watch: DeadLetters["watch"];
-  /** Visits each letter that is there now, and none that arrives meanwhile. */
-  look(visit: (letter: Envelope) => Promise<void>): Promise<void>;
-  /**
-   * Removes the chosen ones among those letters, and resolves with how many.
-   * With `replayOf`, each is first stored where only this subscription reads.
-   */
-  remove(
-    choose: Choose,
-    replayOf?: (letter: Envelope) => Envelope,
-  ): Promise<number>;
+/** One walk along the letters that were there when it began, oldest first. */
+export interface Pass {
+  /** Says whether the letter is to leave the DLQ. Await each before the next. */
+  choose(letter: Envelope): Promise<boolean>;
+  /** Once this is true, `choose` need see no more. */
+  enough(): boolean;
 }
 
-export function deadLettersIn(store: LetterStore): DeadLetters {
+/** The part that each broker does in its own way. */
+export interface LetterStore extends Named {
+  dlq: string;
+  /** Shows every letter, and each new one, until the signal aborts. */
+  watch(show: (letter: Envelope) => Promise<void>): Promise<void>;
+  /** Makes a pass that chooses none. */
+  look(pass: Pass): Promise<void>;
+  /**
+   * Removes the letters that the pass chooses, and resolves with how many. With
+   * `replayOf`, each is first stored where only this subscription reads.
+   */
+  remove(
+    pass: Pass,
+    replayOf?: (letter: Envelope) => Envelope,
+  ): Promise<number>;
+  /** How many messages are in each of the wait queues that it can find. */
+  waiting(): Promise<Waiting[]>;
+}
+
+/** Runs one call on a store of its own. `stop` aborts that store's signal. */
+export type WithStore = <R>(
+  call: (store: LetterStore, stop: () => void) => Promise<R>,
+) => Promise<R>;
+
+type Chosen = Only & { body?: Uint8Array };
+
+export function deadLettersIn(withStore: WithStore): DeadLetters {
+  async function look(
+    store: LetterStore,
+    only: Only,
+    visit: (letter: Envelope) => void,
+  ): Promise<void> {
+    await store.look(passFor(only, showTo(visit)));
+    store.signal.throwIfAborted(); // A part must not pass for the whole.
+  }
+
+  return {
+    async status(...given) {
+      const only = checkedOnly("status", given);
+      return await withStore(async (store) => {
+        const tally = new Tally();
+        await look(store, only, (letter) => tally.add(letter));
+        const waiting = await store.waiting();
+        waiting.sort((a, b) => a.delay - b.delay);
+        return { waiting, letters: tally.letters, groups: tally.groups() };
+      });
+    },
+    async list(...given) {
+      const only = checkedOnly("list", given);
+      const letters: Envelope[] = [];
+      const keep = (letter: Envelope): unknown => letters.push(clone(letter));
+      await withStore((store) => look(store, only, keep));
+      return letters;
+    },
+    async watch(show, ...given) {
+      checkFunctions({ show });
+      const only = checkedOnly("watch", given);
+      const pass = passFor(only, showTo(show));
+      await withStore((store, stop) =>
+        store.watch(async (letter) => {
+          await pass.choose(letter);
+          if (pass.enough()) stop();
+        })
+      );
+    },
+    async replay(...given) {
+      const only = checkedOnly("replay", given);
+      return await withStore((store) => remove(store, "replay", only));
+    },
+    async purge(...given) {
+      const only = checkedOnly("purge", given);
+      return await withStore((store) => remove(store, "purge", only));
+    },
+  };
+}
+
+/** A letter that is passed over doesn't count towards the limit. */
+type Fate = "leaves" | "stays" | "is passed over";
+
+const showTo =
+  (show: (letter: Envelope) => void) => (letter: Envelope): Fate => {
+    show(letter);
+    return "stays";
+  };
+
+function passFor(only: Only, fateOf: (letter: Envelope) => Fate): Pass {
+  const { id, where } = only;
+  let left = only.limit ?? Infinity;
+  return {
+    enough: () => left <= 0,
+    async choose(letter) {
+      if (left <= 0) return false;
+      // An id may be typed as it is, or as `watch` printed it.
+      if (id !== undefined && plainText(id) !== plainText(letter.id)) {
+        return false;
+      }
+      if (where && !await where(clone(letter))) return false;
+      const fate = fateOf(letter);
+      if (fate !== "is passed over") left--;
+      return fate === "leaves";
+    },
+  };
+}
+
+async function remove(
+  store: LetterStore,
+  call: "replay" | "purge",
+  only: Chosen,
+): Promise<number> {
   const { topic, dlq, log, signal } = store;
+
+  function fateOf({ id, headers }: Envelope): Fate {
+    if (call === "purge" || only.id !== undefined) return "leaves";
+    const replays = countIn(headers.ReplayCount);
+    if (replays < MAX_REPLAYS) return "leaves";
+    const remedy = "name its id to replay it again";
+    log.warn(`left ${id} in place after ${replays} replays: ${remedy}`);
+    return "is passed over";
+  }
 
   function replayOf(letter: Envelope): Envelope {
     // Without its HandledCount, it has all its delays ahead of it again.
@@ -44,84 +154,46 @@ export function deadLettersIn(store: LetterStore): DeadLetters {
     );
     const ReplayCount = countIn(letter.headers.ReplayCount) + 1;
     const ours = { OriginalTopic: topic, ReplayCount };
-    return { ...letter, headers: { ...Object.fromEntries(kept), ...ours } };
+    const headers = { ...Object.fromEntries(kept), ...ours };
+    return { ...letter, headers, body: only.body ?? letter.body };
   }
 
-  function mayReplay({ id, headers }: Envelope): boolean {
-    const replays = countIn(headers.ReplayCount);
-    if (replays < MAX_REPLAYS) return true;
-    log.warn(
-      `left ${id} in place after ${replays} replays: ` +
-        "name its id to replay it again",
-    );
-    return false;
+  const pass = passFor(only, fateOf);
+  const count = await store.remove(
+    pass,
+    call === "replay" ? replayOf : undefined,
+  );
+  if (only.id !== undefined && count === 0 && !signal.aborted) {
+    const also = only.where ? " and meets the condition" : "";
+    throw new Error(`no dead letter in ${dlq} has the id ${only.id}${also}`);
   }
-
-  async function remove(
-    call: "replay" | "purge",
-    given: unknown[],
-  ): Promise<number> {
-    const only = checkedOnly(call, given);
-    const limited = call === "replay" && only.id === undefined;
-    const count = await store.remove(
-      async (letter) =>
-        await accepts(only, letter) && (!limited || mayReplay(letter)),
-      call === "replay" ? replayOf : undefined,
-    );
-    if (only.id !== undefined && count === 0 && !signal.aborted) {
-      const also = only.where ? " and meets the condition" : "";
-      throw new Error(`no dead letter in ${dlq} has the id ${only.id}${also}`);
-    }
-    log.info(
-      `${call === "replay" ? "replayed" : "purged"} ${count} from ${dlq}`,
-    );
-    return count;
-  }
-
-  return {
-    async list(...given) {
-      const only = checkedOnly("list", given);
-      const letters: Envelope[] = [];
-      await store.look(async (letter) => {
-        if (await accepts(only, letter)) letters.push(clone(letter));
-      });
-      signal.throwIfAborted(); // Part of a list must not pass for the whole.
-      return letters;
-    },
-    async watch(show) {
-      checkFunctions({ show });
-      await store.watch(show);
-    },
-    replay: (...given) => remove("replay", given),
-    purge: (...given) => remove("purge", given),
-  };
+  log.info(`${call === "replay" ? "replayed" : "purged"} ${count} from ${dlq}`);
+  return count;
 }
 
 /** A slip must never widen a call to every letter. */
-function checkedOnly(call: string, given: unknown[]): Only {
+function checkedOnly(call: string, given: unknown[]): Chosen {
   if (given.length === 0) return {};
+  const known = ["id", "where", "limit", ...call === "replay" ? ["body"] : []];
   try {
-    checkOptions(call, given[0], ["id", "where"]);
-    const only = given[0] as Only;
+    checkOptions(call, given[0], known);
+    const only = given[0] as Chosen;
+    if (given.length > 1 || Object.keys(only).length === 0) {
+      throw new TypeError(`${call} takes one object, with id, where or limit`);
+    }
     if ("id" in only && typeof only.id !== "string") {
       throw wrong("id", "text", only.id);
     }
     if ("where" in only) checkFunctions({ where: only.where });
-    if (given.length === 1 && ("id" in only || "where" in only)) return only;
-    throw new TypeError(`${call} takes one object, with id or where`);
+    if ("limit" in only) checkWhole("limit", only.limit!, 1);
+    if (!("body" in only)) return only;
+    if (!("id" in only)) throw new TypeError("body needs the id of one letter");
+    // One only: another letter with the same id may have another body.
+    return { ...only, body: bytesOf("body", only.body!), limit: 1 };
   } catch (error) {
     const { message } = error as Error;
     throw new TypeError(`${message}. Only a bare ${call}() takes every letter`);
   }
-}
-
-async function accepts(
-  { id, where }: Only,
-  letter: Envelope,
-): Promise<boolean> {
-  // An id may be typed as it is, or as `watch` printed it.
-  if (id !== undefined && plainText(id) !== plainText(letter.id)) return false;
-  return !where || Boolean(await where(clone(letter)));
 }
 
 /** Runs a job that has an end in one session, and throws if that is lost. */
@@ -131,7 +203,7 @@ export async function runToEnd(
   job: (session: Session) => Promise<void>,
 ): Promise<void> {
   const finished = Symbol();
-  const why = await runSession(stop, async (session) => {
+  const why = await new Session().run(stop, async (session) => {
     await job(session);
     session.lose(finished);
   });

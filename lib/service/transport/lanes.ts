@@ -3,68 +3,69 @@
 // Runs messages side by side. Those in one lane run in order, one at a time,
 // and one that is not acked holds up its own lane and no other.
 
-import { setImmediate } from "node:timers/promises";
-import { Queue } from "./queue.ts";
+import { once, setMaxListeners } from "node:events";
+import { setImmediate as breathe } from "node:timers/promises";
+import { Schedule, Turns } from "./schedule.ts";
 import type { Session } from "./session.ts";
 
 /** Resolves with false to be run again after the pause. */
-export type Job = (redeliveries: number) => Promise<boolean>;
+export type Job = (
+  redeliveries: number,
+  signal: AbortSignal,
+) => Promise<boolean>;
+
+export interface LanesOptions {
+  concurrency: number;
+  pause: number;
+  grace: number;
+  /** Once it aborts, `close` waits for every job, however long that takes. */
+  signal: AbortSignal;
+  /**
+   * The jobs that earlier Lanes closed without, and their lanes' names. Each
+   * keeps its lane and its share of the concurrency for as long as it runs.
+   */
+  stragglers: Map<Promise<unknown>, string | undefined>;
+}
 
 interface Lane {
   name: string | undefined;
-  job: Job;
+  /** A straggler's lane has none of its own. */
+  job: Job | undefined;
   redeliveries: number;
   behind?: Turns<Job>;
 }
 
-/** Two queues that take turns, so that no backlog keeps a due retry waiting. */
-class Turns<T> {
-  readonly #queues = [new Queue<T>(), new Queue<T>()];
-  #turn = 0;
-  size = 0;
-
-  push(item: T, retry: boolean): void {
-    this.#queues[retry ? 1 : 0].push(item);
-    this.size++;
-  }
-
-  shift(): T | undefined {
-    if (this.size === 0) return;
-    this.size--;
-    this.#turn = 1 - this.#turn;
-    return this.#queues[this.#turn].shift() ??
-      this.#queues[1 - this.#turn].shift();
-  }
+interface Worker {
+  /** The name of the lane whose job it is running. */
+  name?: string;
+  done?: Promise<void>;
 }
-
-let breath: Promise<void> | undefined;
-
-/**
- * Lets I/O have a turn. All wait on one timer: with one each, Deno would put
- * its own frames in a handler's stack.
- */
-const breathe = (): Promise<void> =>
-  breath ??= setImmediate().then(() => breath = undefined);
 
 export class Lanes {
   readonly #session: Session;
-  readonly #pause: number;
+  readonly #options: LanesOptions;
+  readonly #schedule: Schedule<Lane>;
   readonly #named = new Map<string, Lane>();
-  readonly #ready = new Turns<Lane>();
   readonly #pausing = new Set<ReturnType<typeof setTimeout>>();
-  readonly #workers = new Set<Promise<void>>();
+  readonly #workers = new Set<Worker>();
+  readonly #overstayed = new AbortController();
   #idle: number;
-  #closed = false;
+  #closing?: Promise<void>;
 
-  constructor(session: Session, of: { concurrency: number; pause: number }) {
+  constructor(session: Session, options: LanesOptions) {
     this.#session = session;
-    this.#pause = of.pause;
-    this.#idle = of.concurrency;
+    this.#options = options;
+    this.#idle = options.concurrency;
+    this.#schedule = new Schedule(options, () => this.#startWorkers());
+    setMaxListeners(0, this.#overstayed.signal); // Every handler may listen.
+    for (const [done, name] of options.stragglers) this.#keepPlace(name, done);
+    session.signal.addEventListener("abort", this.#closeWithSession);
+    if (session.signal.aborted) this.close();
   }
 
   /** How many lanes wait for nothing but a free handler. */
   get backlog(): number {
-    return this.#ready.size;
+    return this.#schedule.backlog;
   }
 
   /** A job with no lane's name gets a lane of its own. */
@@ -73,38 +74,84 @@ export class Lanes {
     if (known) return (known.behind ??= new Turns()).push(job, retry);
     const lane = { name, job, redeliveries: 0, behind: undefined };
     if (name !== undefined) this.#named.set(name, lane);
-    this.#offer(lane, retry);
+    this.#schedule.push(lane, retry);
+    this.#startWorkers();
   }
 
-  /** Starts nothing more, and waits for the jobs that are running. */
-  async close(): Promise<void> {
-    this.#closed = true;
-    await Promise.all(this.#workers);
-    for (const timer of this.#pausing) clearTimeout(timer);
+  /**
+   * Starts nothing more, and waits for the jobs that are running. After `grace`
+   * their signal aborts, and unless the receiver is stopping, we wait no more.
+   */
+  close(): Promise<void> {
+    return this.#closing ??= this.#close();
   }
 
-  #offer(lane: Lane, retry: boolean): void {
-    this.#ready.push(lane, retry);
-    if (this.#idle === 0) return;
-    this.#idle--;
-    const worker = this.#session.work(() => this.#work())
-      .finally(() => this.#workers.delete(worker));
-    this.#workers.add(worker);
-  }
+  #closeWithSession = (): void => this.#session.waitFor(this.close());
 
-  async #work(): Promise<void> {
-    const { signal } = this.#session;
-    let breathed = 0; // Early, so that the next fetch leaves while we work.
-    while (!this.#closed && !signal.aborted) {
-      const lane = this.#ready.shift();
-      if (!lane) break;
-      if (await lane.job(lane.redeliveries)) this.#moveOn(lane);
-      else this.#hold(lane);
-      // Handlers that never wait would starve heartbeats, commits and Ctrl-C.
-      if (Date.now() - breathed < 5) continue;
-      await breathe();
-      breathed = Date.now();
+  async #close(): Promise<void> {
+    const { grace, signal, stragglers } = this.#options;
+    const finished = Promise.all([...this.#workers].map(({ done }) => done));
+    const timer = setTimeout(() => this.#overstayed.abort(), grace);
+    await Promise.race([finished, once(this.#overstayed.signal, "abort")]);
+    if (signal.aborted) await finished;
+    for (const { name, done } of this.#workers) {
+      stragglers.set(done!, name);
+      done!.then(() => stragglers.delete(done!));
     }
+    for (const each of [timer, ...this.#pausing]) clearTimeout(each);
+    this.#schedule.close();
+    this.#session.signal.removeEventListener("abort", this.#closeWithSession);
+  }
+
+  #keepPlace(name: string | undefined, done: Promise<unknown>): void {
+    const lane = { name, job: undefined, redeliveries: 0, behind: undefined };
+    if (name !== undefined) this.#named.set(name, lane);
+    this.#idle--;
+    done.then(() => {
+      this.#idle++;
+      this.#moveOn(lane);
+      this.#startWorkers();
+    });
+  }
+
+  #startWorkers(): void {
+    while (this.#idle > 0 && !this.#closing) {
+      const lane = this.#schedule.take();
+      if (!lane) return;
+      const worker: Worker = { name: undefined, done: undefined };
+      this.#idle--;
+      this.#workers.add(worker);
+      worker.done = this.#work(worker, lane);
+    }
+  }
+
+  async #work(worker: Worker, first: Lane): Promise<void> {
+    await Promise.resolve(); // No job runs inside `add`.
+    this.#session.announce();
+    const { signal } = this.#overstayed;
+    let breathed = 0; // Early, so that the next fetch leaves while we work.
+    try {
+      for (let lane: Lane | undefined = first; lane && !this.#closing;) {
+        worker.name = lane.name;
+        const settled = await lane.job!(lane.redeliveries, signal);
+        worker.name = undefined;
+        if (settled) this.#session.progressed = true;
+        if (this.#closing) break;
+        this.#schedule.finished(lane, settled);
+        if (settled) this.#moveOn(lane);
+        else this.#hold(lane);
+        // Handlers that never wait would starve heartbeats, commits and Ctrl-C.
+        if (Date.now() - breathed >= 5) {
+          await breathe();
+          breathed = Date.now();
+        }
+        lane = this.#schedule.take();
+        this.#startWorkers(); // A success may have lifted the brake.
+      }
+    } catch (error) {
+      this.#session.fail(error);
+    }
+    this.#workers.delete(worker);
     this.#idle++;
   }
 
@@ -113,7 +160,7 @@ export class Lanes {
     if (next) {
       lane.job = next;
       lane.redeliveries = 0;
-      this.#ready.push(lane, false);
+      this.#schedule.push(lane, false);
     } else if (lane.name !== undefined) this.#named.delete(lane.name);
   }
 
@@ -121,8 +168,9 @@ export class Lanes {
     lane.redeliveries++;
     const timer = setTimeout(() => {
       this.#pausing.delete(timer);
-      this.#offer(lane, true);
-    }, this.#pause);
+      this.#schedule.push(lane, true);
+      this.#startWorkers();
+    }, this.#options.pause);
     this.#pausing.add(timer);
   }
 }

@@ -7,19 +7,32 @@ import type { Envelope } from "../pump.ts";
 import { plainLog } from "../report.ts";
 import {
   DEFAULT_DELAYS,
+  type Delays,
   MAX_DELAY,
   type Outgoing,
   type Running,
   type Subscription,
 } from "./contract.ts";
 
+type Optional = "onOutcome" | "onState" | "tombstone";
 export type Checked<T> =
-  & Required<Omit<Subscription<T>, "onOutcome">>
-  & Pick<Subscription<T>, "onOutcome">;
+  & Required<Omit<Subscription<T>, Optional>>
+  & Pick<Subscription<T>, Optional>;
+
+/** What names a subscription's queues. `delays` is there if it was given. */
+export type Named = Required<Running> & Delays & { topic: string };
+
+/** The options that only some brokers have, and which broker that is. */
+const OWN_OPTIONS: Record<string, string> = {
+  tombstone: "Kafka",
+  bindings: "RabbitMQ",
+  deliveryLimit: "RabbitMQ",
+};
 
 const SUBSCRIPTION = [
-  ...["topic", "parse", "handler", "delays", "pause", "concurrency"],
-  ...["onOutcome", "signal", "log", "group", "fromBeginning"],
+  ...["topic", "parse", "handler", "delays", "pause", "concurrency", "grace"],
+  ...["onOutcome", "onState", "signal", "log", "group", "fromBeginning"],
+  ...Object.keys(OWN_OPTIONS),
 ];
 
 /** With an envelope's other fields, so that one can be forwarded whole. */
@@ -28,26 +41,49 @@ const OUTGOING = [
   ...["routingKey", "deliveries", "typedHeaders"],
 ];
 
+/** What every envelope from RabbitMQ has. */
+const WHOLE = ["id", "headers", "properties", "exchange", "routingKey"];
+
 export function checked<T>(given: Subscription<T>): Checked<T> {
-  const named = checkedName(given);
-  const { parse, handler, onOutcome } = given;
-  const { delays = DEFAULT_DELAYS, pause = 1000, concurrency = 1 } = given;
+  const { delays = DEFAULT_DELAYS, ...named } = checkedName(given);
+  const { parse, handler, onOutcome, onState, tombstone } = given;
+  const { pause = 1000, concurrency = 1, grace = 5000 } = given;
   checkFunctions({ parse, handler });
-  if (onOutcome !== undefined) checkFunctions({ onOutcome });
-  if (!Array.isArray(delays)) throw wrong("delays", "a list", delays);
-  for (const delay of delays) checkWhole("each of delays", delay);
+  const optional = { onOutcome, onState, tombstone };
+  for (const [name, value] of Object.entries(optional)) {
+    if (value !== undefined) checkFunctions({ [name]: value });
+  }
   checkWhole("pause", pause);
+  checkWhole("grace", grace);
   checkWhole("concurrency", concurrency, 1, 10_000);
-  return { ...named, parse, handler, delays, pause, concurrency, onOutcome };
+  const timing = { delays, pause, concurrency, grace };
+  return { ...named, parse, handler, ...timing, ...optional };
 }
 
 /** For `deadLetters`, which may be given a whole subscription. */
 export function checkedName(
-  given: Running & { topic: string },
-): Required<Running> & { topic: string } {
+  given: Running & Delays & { topic: string },
+): Named {
   checkOptions("a subscription", given, SUBSCRIPTION);
-  checkName("topic", given.topic);
-  return { topic: given.topic, ...running(given) };
+  const { topic, delays } = given;
+  checkName("topic", topic);
+  if (delays !== undefined && !Array.isArray(delays)) {
+    throw wrong("delays", "a list", delays);
+  }
+  for (const delay of delays ?? []) checkWhole("each of delays", delay);
+  return { topic, delays, ...running(given) };
+}
+
+/** Refuses an option that this kind of broker would have to ignore. */
+export function checkOwnOptions(given: object, kind: string): void {
+  const options = given as Record<string, unknown>;
+  for (const [name, owner] of Object.entries(OWN_OPTIONS)) {
+    if (options[name] === undefined || owner === kind) continue;
+    throw new TypeError(`${name} is for ${owner}, and not for ${kind}`);
+  }
+  if (kind !== "Kafka" && (options.fromBeginning ?? true) !== true) {
+    throw new TypeError(`fromBeginning is for Kafka: ${kind} can't skip ahead`);
+  }
 }
 
 export function running(given: Running): Required<Running> {
@@ -58,12 +94,6 @@ export function running(given: Running): Required<Running> {
     throw wrong("signal", "an AbortSignal", signal);
   }
   return { log: plainLog(log), signal };
-}
-
-/** For a broker whose queues have one position, and no groups to start anew. */
-export function checkFromBeginning(given: object, broker: string): void {
-  if ((Object(given).fromBeginning ?? true) === true) return;
-  throw new TypeError(`fromBeginning is for Kafka: ${broker} can't skip ahead`);
 }
 
 export function checkOptions(
@@ -107,9 +137,16 @@ export function wrong(name: string, rule: string, value: unknown): Error {
 }
 
 /** Gives an outgoing message its id, and turns its text into bytes. */
-export function seal(topic: string, message: Outgoing): Envelope {
-  checkName("topic", topic);
-  checkOptions("send", message, OUTGOING);
+export function seal(call: "send" | "publish", message: Outgoing): Envelope {
+  checkOptions(call, message, OUTGOING);
+  const { exchange, routingKey } = message as Envelope;
+  const routed = exchange !== undefined || routingKey !== undefined;
+  if (routed && !WHOLE.every((field) => field in message)) {
+    throw new TypeError(
+      `a message for ${call} takes no exchange or routingKey: ` +
+        "call publish(exchange, routingKey, message)",
+    );
+  }
   const { id, body, key, properties } = message;
   const headers = message.headers ?? {};
   if (typeof (id ?? "") === "object") throw wrong("id", "text", id);
@@ -125,7 +162,7 @@ export function seal(topic: string, message: Outgoing): Envelope {
   };
 }
 
-function bytesOf(name: string, value: string | Uint8Array): Uint8Array {
+export function bytesOf(name: string, value: string | Uint8Array): Uint8Array {
   if (typeof value === "string") return new TextEncoder().encode(value);
   if (value instanceof Uint8Array) return value;
   throw new TypeError(`${name} must be text or bytes: got ${kindOf(value)}`);

@@ -38,13 +38,13 @@ Deno.test("a mistake is refused by name, before any message meets it", () => {
     ["a bare body", "send takes { body,"],
   ];
   for (const [message, error] of messages) {
-    assertThrows(() => seal("t", message as never), TypeError, error);
+    assertThrows(() => seal("send", message as never), TypeError, error);
   }
 });
 
 Deno.test("a numeric id and null headers are taken as meant", () => {
   const { id, headers } = seal(
-    "t",
+    "send",
     { body: "", id: 0, headers: null } as never,
   );
   assertEquals([id, headers], ["0", {}]);

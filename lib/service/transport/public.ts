@@ -1,4 +1,15 @@
 // SPDX-License-Identifier: MIT
 
-export type { Transport } from "./contract.ts";
+export type {
+  DeadLetters,
+  LetterGroup,
+  Only,
+  Outcome,
+  Outgoing,
+  Sender,
+  State,
+  Status,
+  Subscription,
+  Transport,
+} from "./contract.ts";
 export { UnreachableError } from "./session.ts";

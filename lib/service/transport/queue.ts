@@ -1,30 +1,36 @@
 // SPDX-License-Identifier: MIT
 
-interface Link<T> {
-  item: T;
-  next?: Link<T>;
-}
-
 /** First in, first out. An array's `shift` gets slow when the array is long. */
 export class Queue<T> {
-  #first?: Link<T>;
-  #last?: Link<T>;
+  #items: (T | undefined)[] = [];
+  #head = 0;
+
+  get size(): number {
+    return this.#items.length - this.#head;
+  }
 
   get first(): T | undefined {
-    return this.#first?.item;
+    return this.#items[this.#head];
   }
 
   push(item: T): void {
-    const link: Link<T> = { item, next: undefined };
-    if (this.#first) this.#last!.next = link;
-    else this.#first = link;
-    this.#last = link;
+    this.#items.push(item);
   }
 
   shift(): T | undefined {
-    const link = this.#first;
-    this.#first = link?.next;
-    if (!this.#first) this.#last = undefined;
-    return link?.item;
+    if (this.size === 0) return;
+    const item = this.#items[this.#head];
+    this.#items[this.#head++] = undefined;
+    if (this.#head >= 1024 && this.#head >= this.size) {
+      this.#items = this.#items.slice(this.#head);
+      this.#head = 0;
+    }
+    return item;
+  }
+
+  /** The first item changes places with the one at `position`. */
+  swapFirst(position: number): void {
+    const [items, a, b] = [this.#items, this.#head, this.#head + position];
+    [items[a], items[b]] = [items[b], items[a]];
   }
 }

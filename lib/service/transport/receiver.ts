@@ -1,76 +1,105 @@
 // SPDX-License-Identifier: MIT
 
-// The pump as a service runs it: with a signal for the handler, a wait queue
-// for any delay, and a report of each outcome.
+// The pump as a service runs it: with a wait queue for any delay, a calm log,
+// and a report of each outcome and each change of state.
 
-import { setMaxListeners } from "node:events";
-import {
-  type Delivery,
-  DontAckAction,
-  pump,
-  type PumpOptions,
-  type Result,
-} from "../pump.ts";
-import { causes, errorText } from "../report.ts";
-import { MAX_DELAY } from "./contract.ts";
+import { type Delivery, pump, type PumpOptions } from "../pump.ts";
+import { errorText } from "../report.ts";
+import { CalmLog } from "./calm-log.ts";
+import { MAX_DELAY, type State } from "./contract.ts";
+import { Lanes, type LanesOptions } from "./lanes.ts";
 import type { Checked } from "./options.ts";
+import { type Broker, type Session, stayConnected } from "./session.ts";
 
-/** Resolves with false if the message was not acked, and must come again. */
-export type Deliver = (delivery: Delivery) => Promise<boolean>;
+export class Receiver<T> {
+  readonly subscription: Checked<T>;
+  readonly #log: CalmLog;
+  readonly #stragglers: LanesOptions["stragglers"] = new Map();
+  /** For the signal that was last asked for, which seldom changes. */
+  #options: PumpOptions<T>;
+  #state?: State;
 
-export function deliverTo<T>(subscription: Checked<T>): Deliver {
-  const { handler, delays, log, onOutcome } = subscription;
-  const failing = new AbortController();
-  const signal = AbortSignal.any([subscription.signal, failing.signal]);
-  setMaxListeners(0, signal); // Every running handler may listen to it.
-
-  const options: PumpOptions<T> = {
-    ...subscription,
-    signal,
-    roundUp: (delay) => roundUp(delay, delays),
-    // Called from a bare callback, so that an error's stack has none of our
-    // frames: they tell its reader nothing, and are slow to write out.
-    handler: (message) =>
-      new Promise((resolve, reject) => {
-        Promise.resolve(message).then(handler).then(
-          (result) => resolve(result),
-          // If it was cut short, no wrapper may reject or drop it.
-          (cause) => reject(isAbort(cause, signal) ? stopping(cause) : cause),
-        );
-      }),
-  };
-
-  async function report(id: string, result: Result, ms: number): Promise<void> {
-    try {
-      await onOutcome!({ id, ...result, ms });
-    } catch (error) {
-      log.error(`onOutcome failed for ${id}: ${errorText(error)}`);
-    }
+  constructor(subscription: Checked<T>) {
+    const { topic, parse, tombstone, handler, delays, signal } = subscription;
+    this.subscription = subscription;
+    this.#log = new CalmLog(subscription.log);
+    this.#options = {
+      topic,
+      parse,
+      tombstone,
+      handler,
+      delays,
+      roundUp: (delay) => roundUp(delay, delays),
+      log: this.#log,
+      stopping: signal,
+    };
   }
 
-  return async (delivery) => {
-    const started = onOutcome ? performance.now() : 0;
+  /** Runs a transport's loop, between the first state and the last. */
+  async run(loop: () => Promise<void>): Promise<void> {
+    this.enter("connecting");
     try {
-      const result = await pump(delivery, options);
-      const { id } = delivery.envelope;
-      if (onOutcome) report(id, result, performance.now() - started);
-      return result.outcome !== "not acked";
+      await loop();
     } catch (error) {
-      failing.abort();
+      this.enter("stopped", error);
       throw error;
     }
-  };
-}
+    this.enter("stopped");
+  }
 
-const stopping = (cause: unknown): Error =>
-  new DontAckAction("the receiver is stopping", { cause });
+  /** Calls `open` for one session after another, until the receiver stops. */
+  stayConnected(
+    broker: Broker,
+    open: (session: Session) => Promise<void>,
+  ): Promise<void> {
+    const { topic: queue, log, signal } = this.subscription;
+    const onState = (state: State, cause?: unknown) => this.enter(state, cause);
+    return stayConnected(broker, { queue, log, signal, onState }, open);
+  }
 
-/** Whether the error says no more than that this signal has aborted. */
-export function isAbort(error: unknown, signal?: AbortSignal): boolean {
-  return !!signal?.aborted &&
-    causes(error).some((cause) =>
-      cause === signal.reason || /Abort|Cancel/.test(Object(cause).name)
+  enter(state: State, cause?: unknown): void {
+    if (state === this.#state) return;
+    this.#state = state;
+    this.#tell(
+      "onState failed",
+      () => this.subscription.onState?.(state, cause),
     );
+  }
+
+  /** They close when the session ends, if they haven't been closed before. */
+  lanes(session: Session): Lanes {
+    const stragglers = this.#stragglers;
+    return new Lanes(session, { ...this.subscription, stragglers });
+  }
+
+  /** Resolves with false if the message was not acked, and must come again. */
+  async deliver(delivery: Delivery, signal: AbortSignal): Promise<boolean> {
+    const { topic, onOutcome } = this.subscription;
+    if (signal !== this.#options.signal) {
+      this.#options = { ...this.#options, signal };
+    }
+    const started = onOutcome ? performance.now() : 0;
+    const result = await pump(delivery, this.#options);
+    const settled = result.outcome !== "not acked";
+    if (settled) this.#log.onSettled();
+    if (onOutcome) {
+      const { envelope: { id }, handledCount, redeliveries } = delivery;
+      const attempt = 1 + handledCount + redeliveries;
+      const ms = performance.now() - started;
+      const outcome = { id, topic, attempt, ...result, ms };
+      this.#tell(`onOutcome failed for ${id}`, () => onOutcome(outcome));
+    }
+    return settled;
+  }
+
+  /** A listener's own failure harms no message. */
+  async #tell(failure: string, listener: () => unknown): Promise<void> {
+    try {
+      await listener();
+    } catch (error) {
+      this.#log.error(`${failure}: ${errorText(error)}`);
+    }
+  }
 }
 
 /**

@@ -5,8 +5,8 @@
 
 import { once } from "node:events";
 import { setTimeout as delay } from "node:timers/promises";
-import type { Log } from "../pump.ts";
-import { errorText } from "../report.ts";
+import { errorText, type Log } from "../report.ts";
+import type { State } from "./contract.ts";
 
 /** The broker did not answer, as opposed to answering "no". */
 export class UnreachableError extends Error {}
@@ -17,32 +17,122 @@ export interface Broker {
   incurable(error: unknown): string | undefined;
 }
 
-export interface Session {
+export class Session {
+  /** Whether a message was settled in it. */
+  progressed = false;
+  readonly #ending = new AbortController();
+  readonly #tasks = new Set<Promise<unknown>>();
+  readonly #steps: (() => unknown)[] = [];
+  readonly #thrown: unknown[] = [];
+  #onReady?: () => void;
+
   /** Aborts when the session ends, for whatever reason. */
-  signal: AbortSignal;
+  readonly signal: AbortSignal = this.#ending.signal;
+
   /** Ends the session because of trouble with the broker. */
-  lose(error: unknown): void;
+  readonly lose = (error: unknown): void => this.#ending.abort(error);
+
+  /** Ends the session for good, with an error of the caller's own. */
+  fail(error: unknown): void {
+    this.#thrown.push(error);
+    this.lose(error);
+  }
+
+  /** Says, once, that it is open. A message can come before `open` resolves. */
+  announce(): void {
+    const onReady = this.#onReady;
+    this.#onReady = undefined;
+    if (!this.signal.aborted) onReady?.();
+  }
+
   /** Runs a task that the end waits for. If it throws, we stop for good. */
-  work(task: () => unknown): Promise<void>;
+  work(task: () => unknown): Promise<void> {
+    this.announce();
+    const running = Promise.resolve().then(async () => {
+      if (!this.signal.aborted) await task();
+    }).catch((error) => this.fail(error));
+    this.waitFor(running);
+    return running;
+  }
+
+  /** Makes the end wait for this, before it takes any of its steps. */
+  waitFor(task: Promise<unknown>): void {
+    this.#tasks.add(task);
+    task.then(() => this.#tasks.delete(task));
+  }
+
   /** Registers a step to take at the end. The last to register goes first. */
-  onEnd(step: () => unknown): void;
+  onEnd(step: () => unknown): void {
+    this.#steps.unshift(step);
+  }
+
+  /** Resolves with why the session ended, or throws what a task threw. */
+  async run(
+    stop: AbortSignal,
+    open: (session: Session) => Promise<void>,
+    onReady?: () => void,
+  ): Promise<unknown> {
+    this.#onReady = onReady;
+    const ended = once(this.signal, "abort");
+    stop.addEventListener("abort", this.lose);
+    if (stop.aborted) this.lose(stop.reason);
+    const opening = open(this).then(() => this.announce(), this.lose);
+
+    await ended;
+    stop.removeEventListener("abort", this.lose);
+    await Promise.all(this.#tasks);
+    // A broker that is down must not hold up Ctrl-C, so a slow goodbye is left.
+    await within(3000, opening.then(() => this.#takeSteps())).catch(noop);
+    if (this.#thrown.length > 0) throw this.#thrown[0];
+    return this.signal.reason;
+  }
+
+  async #takeSteps(): Promise<void> {
+    for (const step of this.#steps) {
+      await Promise.resolve().then(step).catch(noop);
+    }
+  }
+
+  /** Whether it has ended with `fail`. */
+  get failed(): boolean {
+    return this.#thrown.length > 0;
+  }
+}
+
+export interface Listener {
+  queue: string;
+  log: Log;
+  signal: AbortSignal;
+  onState?: (state: State, cause?: unknown) => void;
 }
 
 /** Opens one session after another until the signal aborts. */
 export async function stayConnected(
   { name, incurable }: Broker,
-  { queue, log, signal }: { queue: string; log: Log; signal: AbortSignal },
+  { queue, log, signal, onState = noop }: Listener,
   open: (session: Session) => Promise<void>,
   patience = 300_000,
 ): Promise<void> {
   let downSince: number | undefined;
   while (!signal.aborted) {
-    const cause = await runSession(signal, open, () => {
-      downSince = undefined;
+    const session = new Session();
+    let [readyAt, lostAt] = [Infinity, 0];
+    // At once, for the handlers in hand may take a while to finish.
+    session.signal.addEventListener("abort", () => {
+      lostAt = Date.now();
+      const { reason } = session.signal;
+      if (signal.aborted || session.failed || incurable(reason)) return;
+      onState("reconnecting", reason);
+    });
+    const cause = await session.run(signal, open, () => {
+      readyAt = Date.now();
       log.info(`waiting for messages on ${queue}`);
+      onState("receiving");
     });
     if (signal.aborted) return;
-    downSince ??= Date.now();
+    // A join alone is no recovery, for some faults come back after each one.
+    const recovered = session.progressed || lostAt - readyAt > patience / 30;
+    if (recovered || downSince === undefined) downSince = Date.now();
     const down = Date.now() - downSince;
     const verdict = incurable(cause) ??
       (down > patience && `gave up reconnecting: ${errorText(cause)}`);
@@ -50,51 +140,6 @@ export async function stayConnected(
     log.warn(`reconnecting to ${name}: ${errorText(cause)}`);
     await sleep(Math.min(500 + down / 4, 5000), signal);
   }
-}
-
-/** Resolves with why the session ended, or throws what a task threw. */
-export async function runSession(
-  stop: AbortSignal,
-  open: (session: Session) => Promise<void>,
-  onReady: () => void = noop,
-): Promise<unknown> {
-  const ending = new AbortController();
-  const { signal } = ending;
-  const lose = (error: unknown): void => ending.abort(error);
-  const ended = once(signal, "abort");
-  stop.addEventListener("abort", lose);
-  if (stop.aborted) lose(stop.reason);
-
-  const steps: (() => unknown)[] = [];
-  const thrown: unknown[] = [];
-  const tasks = new Set<Promise<void>>();
-  let said = false; // A message can come before `open` has resolved.
-  const ready = (): unknown =>
-    said || signal.aborted || (said = true, onReady());
-  function work(task: () => unknown): Promise<void> {
-    ready();
-    const running = Promise.resolve().then(async () => {
-      if (!signal.aborted) await task();
-    }).catch((error) => {
-      thrown.push(error);
-      lose(error);
-    }).finally(() => tasks.delete(running));
-    tasks.add(running);
-    return running;
-  }
-  const onEnd = (step: () => unknown): unknown => steps.unshift(step);
-  const opening = open({ signal, lose, work, onEnd }).then(ready, lose);
-
-  await ended;
-  stop.removeEventListener("abort", lose);
-  await Promise.all(tasks);
-  // A broker that is down must not hold up Ctrl-C, so a slow goodbye is left.
-  const goodbye = opening.then(async () => {
-    for (const step of steps) await Promise.resolve().then(step).catch(noop);
-  });
-  await within(3000, goodbye).catch(noop);
-  if (thrown.length > 0) throw thrown[0];
-  return signal.reason;
 }
 
 /** Waits for a first connection, which is not tried again. */

@@ -4,8 +4,7 @@
 // doesn't.
 
 import { connect } from "../../embedded/transport.ts";
-import { type Greeting, parse } from "../../../sample/greeting.ts";
-import { log } from "../../../sample/script.ts";
+import { type Greeting, log, parse } from "../../../script.ts";
 import { type Message, rejectMessageOnError } from "../../pump.ts";
 import { sleep } from "../../transport/session.ts";
 import { audit } from "../audit.ts";

@@ -4,7 +4,7 @@
 // and another product's go through.
 
 import { connect } from "../../embedded/transport.ts";
-import { log } from "../../../sample/script.ts";
+import { log } from "../../../script.ts";
 import type { Message } from "../../pump.ts";
 import { inOrder } from "../in-order.ts";
 

@@ -3,8 +3,7 @@
 // The whole ladder: immediate retries, then delayed retries, then the DLQ.
 
 import { connect } from "../../embedded/transport.ts";
-import { type Greeting, parse } from "../../../sample/greeting.ts";
-import { log } from "../../../sample/script.ts";
+import { type Greeting, log, parse } from "../../../script.ts";
 import { deferMessageOnError, type Message } from "../../pump.ts";
 import { letterText } from "../../text.ts";
 import { retry } from "../retry.ts";
