@@ -16,7 +16,7 @@ export async function prepareRabbitMq(
   const conda = await fromConda(`rabbitmq-server=${RABBITMQ_VERSION}`);
   const [server, epmd] = conda
     ? [
-      join(conda, "lib/service/rabbitmq/sbin/rabbitmq-server"),
+      join(conda, "lib/rabbitmq/sbin/rabbitmq-server"),
       join(conda, "bin/epmd"),
     ]
     : [onPath("rabbitmq-server"), onPath("epmd")];
