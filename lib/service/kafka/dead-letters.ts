@@ -19,6 +19,7 @@ import { lock, lockOf } from "./lock.ts";
 import { type Found, recordsOf } from "./reader.ts";
 import { fromRecord } from "./record.ts";
 import { SettledLetters } from "./settled.ts";
+import { countWaiting } from "./waiting.ts";
 
 const IN_HAND = 10;
 const POLL_MS = 250;
@@ -155,8 +156,8 @@ export function letterStore(
     }
   };
 
-  const waiting = () =>
-    Promise.reject(new Error("waiting is not counted on Kafka"));
+  const waiting: LetterStore["waiting"] = () =>
+    kafka.admin((admin) => countWaiting(admin, group));
   return { ...named, dlq, watch, look, remove, waiting };
 }
 
