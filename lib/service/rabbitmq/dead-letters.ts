@@ -4,7 +4,7 @@
 
 import type { Message } from "amqplib";
 import type { Envelope } from "../pump.ts";
-import { dlqOf } from "../transport/contract.ts";
+import { dlqOf, type Waiting } from "../transport/contract.ts";
 import {
   type LetterStore,
   missingNotice,
@@ -16,6 +16,7 @@ import { Browser } from "./browser.ts";
 import type { Connection } from "./connection.ts";
 import { letterOf, withRoute } from "./letter.ts";
 import { find, sourceQueue } from "./queues.ts";
+import { countWaiting } from "./waiting.ts";
 
 const IN_HAND = 10;
 
@@ -105,7 +106,15 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     return count;
   };
 
-  const waiting = () =>
-    Promise.reject(new Error("waiting is not counted on RabbitMQ"));
+  async function waiting(): Promise<Waiting[]> {
+    let found: Waiting[] = [];
+    await runToEnd(rabbit, signal, async (session) => {
+      const { connection } = await rabbit.consumer(session);
+      found = await countWaiting(connection, topic, named.delays);
+    });
+    signal.throwIfAborted();
+    return found;
+  }
+
   return { ...named, dlq, watch, look, remove, waiting };
 }
