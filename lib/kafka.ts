@@ -2,7 +2,6 @@
 
 // What kafkajs lacks: topics in which a copy is as safe as its original,
 // headers that it can write back, and two fixes, which importing this applies.
-
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
 import { setTimeout as sleep } from "node:timers/promises";
@@ -14,6 +13,7 @@ import type { Delivery, Headers } from "./pump.ts";
 export type Settings = Record<string, string | number>;
 export class UnsafeTopicError extends Error {}
 
+const IN_SYNC = "min.insync.replicas";
 const KEEP_EVERYTHING: Settings = {
   "cleanup.policy": "delete", // Compaction would keep one record for each key.
   "retention.ms": -1,
@@ -27,7 +27,6 @@ export async function createTopics(
   ...copies: string[]
 ): Promise<string[]> {
   const admin = kafka.admin();
-  await admin.connect();
   await declare(admin, source, copies);
   // All of them, for a run with other delays may have left messages behind.
   const all = await admin.listTopics().finally(admin.disconnect);
@@ -47,7 +46,7 @@ export async function declare(
 ): Promise<void> {
   const existing = await admin.listTopics();
   for (let replicas = 3; !existing.includes(source); replicas--) {
-    const inSync: Settings = replicas === 3 ? { "min.insync.replicas": 2 } : {};
+    const inSync: Settings = replicas === 3 ? { [IN_SYNC]: 2 } : {};
     try {
       await make(admin, source, replicas, { ...KEEP_EVERYTHING, ...inSync });
       break;
@@ -58,17 +57,16 @@ export async function declare(
   if (copies.length === 0) return;
   const original = await describe(admin, source);
   const replicas = +original.replicas;
-  const inSync = original["min.insync.replicas"] ?? Math.ceil(replicas / 2);
   // A copy has our headers too, and may be compressed less well.
   const room = 2 * +(original["max.message.bytes"] ?? 2 ** 20) + 16_384;
+  const settings = {
+    ...KEEP_EVERYTHING,
+    [IN_SYNC]: original[IN_SYNC] ?? Math.ceil(replicas / 2),
+    "max.message.bytes": Math.min(room, 2 ** 31 - 1),
+  };
   for (const topic of new Set(copies)) {
-    if (!existing.includes(topic)) {
-      await make(admin, topic, replicas, {
-        ...KEEP_EVERYTHING,
-        "min.insync.replicas": inSync,
-        "max.message.bytes": Math.min(room, 2 ** 31 - 1),
-      });
-    } else checkSafe(topic, await describe(admin, topic), original);
+    if (!existing.includes(topic)) await make(admin, topic, replicas, settings);
+    else checkSafe(topic, await describe(admin, topic), original);
   }
 }
 
@@ -86,29 +84,20 @@ export async function create(
 }
 
 /** Throws, with the cure, if a copy would be less safe than its original. */
-export function checkSafe(
-  topic: string,
-  its: Settings,
-  source: Settings,
-): void {
+export function checkSafe(topic: string, its: Settings, of: Settings): void {
   function refuse(cure: string, tool = "kafka-configs"): never {
     const text = `${topic} could lose messages: ${cure}, with ${tool}`;
     throw new UnsafeTopicError(text);
   }
-  const inSync = Math.min(+source["min.insync.replicas"], +source.replicas);
-  if (+its.replicas < inSync || its.replicas === 1 && source.replicas !== 1) {
-    const cure = `give it ${source.replicas} replicas, as its source has`;
-    refuse(cure, "kafka-reassign-partitions");
+  const inSync = Math.min(+of[IN_SYNC], +of.replicas);
+  if (+its.replicas < inSync || its.replicas === 1 && of.replicas !== 1) {
+    refuse(`give it ${of.replicas} replicas`, "kafka-reassign-partitions");
   }
-  if (+its["min.insync.replicas"] < inSync) {
-    refuse(`set its min.insync.replicas to ${inSync}`);
-  }
-  if (String(its["cleanup.policy"]).includes("compact")) {
-    refuse("set its cleanup.policy to delete");
-  }
-  if (+its["retention.ms"] >= 0 && +its["retention.ms"] <= delayOf(topic)) {
-    refuse("set its retention.ms to -1");
-  }
+  if (+its[IN_SYNC] < inSync) refuse(`set its ${IN_SYNC} to ${inSync}`);
+  const compacted = String(its["cleanup.policy"]).includes("compact");
+  if (compacted) refuse("set its cleanup.policy to delete");
+  const kept = +its["retention.ms"];
+  if (kept >= 0 && kept <= delayOf(topic)) refuse("set its retention.ms to -1");
 }
 
 /** Its settings, if we may read them, and its number of `replicas`. */

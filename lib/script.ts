@@ -26,6 +26,7 @@ export const log: Logger = new Logger("log", "INFO", { handlers: [terminal] });
 const REMEDIES: Record<string, string> = {
   "inequivalent arg": "Pick another --topic, or empty the queue and delete it",
   "ConnectionOpenOk": "Check the virtual host, and that this user may use it",
+  "can't reach": "To start one here: deno task up",
   "compression not": "Register a codec for it with kafkajs",
 };
 
@@ -94,7 +95,8 @@ function readValue(name: string, text: string): unknown {
     if (form.test(value.trim())) return value.trim();
     fail(`--${name} must be ${rule}: got "${text}"`, 2);
   }
-  const whole = (n: string) => +check(n, /^\d{1,9}$/, "a whole number");
+  const whole = (n: string): number =>
+    +check(+n < 2 ** 31 ? n : "", /^\d+$/, "a whole number below 2^31");
   if (name === "body") return text;
   if (name === "fixed") return check(text, /^(true|false)$/, "bare") === "true";
   if (name === "delays") return text.replace(/,\s*$/, "").split(",").map(whole);
@@ -105,20 +107,20 @@ function readValue(name: string, text: string): unknown {
 /** Hands flags such as --replay to the operator's command, if that is here. */
 export async function operate(broker: string, topic: string): Promise<void> {
   if (/^(--topic[ =][\w.-]+)?$/.test(Deno.args.join(" "))) return;
-  const path = "./service/command/sample.ts";
-  const command = await import(path).catch(() => undefined);
-  await command?.operate(broker, topic, Deno.args);
+  const command = await import(import.meta.resolve("./service/command/task.ts"))
+    .catch((error) => error.code === "ERR_MODULE_NOT_FOUND" || fail(error));
+  await command.operate?.(broker, topic, Deno.args);
 }
 
 export async function kafkaBrokers(): Promise<string[]> {
   const given = Deno.env.get("KAFKA_BROKERS")?.match(/[^\s,]+/g);
-  const urls = (given ?? ["localhost"]).map((broker) =>
-    URL.parse(`kafka://${broker.replace(/^plaintext:\/\//i, "")}`)
-  );
-  const brokers = urls.map((url) => url && !url.username && hostOf(url, 9092));
-  if (!brokers.every(Boolean)) fail("KAFKA_BROKERS must be host:port pairs", 2);
-  await reach("Kafka", brokers as string[]);
-  return brokers as string[];
+  const brokers = (given ?? ["localhost"]).map((broker) => {
+    const url = URL.parse(`tcp://${broker.replace(/^plaintext:\/\//i, "")}`);
+    if (url && !url.username) return `${url.hostname}:${url.port || 9092}`;
+    fail("KAFKA_BROKERS must be host:port pairs, with commas between them", 2);
+  });
+  await knock("Kafka", brokers);
+  return brokers;
 }
 
 export async function rabbitmqUrl(): Promise<string> {
@@ -128,25 +130,18 @@ export async function rabbitmqUrl(): Promise<string> {
   if (!url || !/^amqps?:\/\/[^/?#]+([/?][^@]*)?$/.test(url.href)) {
     fail("RABBITMQ_URL must look like amqp://user:password@host:5672", 2);
   }
-  await reach("RabbitMQ", [
-    hostOf(url, url.protocol === "amqp:" ? 5672 : 5671),
-  ]);
+  const port = url.port || (url.protocol === "amqps:" ? 5671 : 5672);
+  await knock("RabbitMQ", [`${url.hostname}:${port}`]);
   return url.href;
 }
 
-const hostOf = (url: URL, usual: number): string =>
-  `${url.hostname}:${url.port || usual}`;
-
-/** The clients retry for a while in silence, so we knock first. */
-async function reach(broker: string, hosts: string[]): Promise<void> {
-  const knocks = hosts.map(async (host) => {
+/** Fails at once if nobody listens, where a client would retry in silence. */
+async function knock(broker: string, hosts: string[]): Promise<void> {
+  await Promise.any(hosts.map(async (host) => {
     const { hostname, port } = new URL(`tcp://${host}`);
-    (await Deno.connect({ hostname, port: +port })).close();
-  });
-  await Promise.any(knocks).catch(({ errors: [{ message }] }) => {
-    const remedy = "To start one here: deno task up";
-    fail(`can't reach ${broker} at ${hosts}: ${message}. ${remedy}`);
-  });
+    const signal = AbortSignal.timeout(7000);
+    (await Deno.connect({ hostname, port: +port, signal })).close();
+  })).catch((e) => fail(`can't reach ${broker} at ${hosts}: ${e.errors[0]}`));
 }
 
 export interface Greeting {
@@ -171,7 +166,10 @@ export async function* greetings(
   if (body !== undefined) return yield { text: body, body };
   for (let number = 1; number <= count; number++) {
     const greeting = `Hello #${number}`;
+    const sent = Promise.withResolvers<void>();
+    onCtrlC(() => sent.promise);
     yield { text: greeting, body: JSON.stringify({ number, greeting }) };
+    sent.resolve();
     if (number < count) await sleep(interval);
   }
 }

@@ -1,52 +1,47 @@
 // SPDX-License-Identifier: MIT
-import amqplib, { type ConsumeMessage } from "amqplib";
-import {
-  deferMessageOnError,
-  type Message,
-  pump,
-} from "../../lib/service/pump.ts";
-import { SOCKET } from "../../lib/service/rabbitmq/client.ts";
-import { store } from "../../lib/service/rabbitmq/store.ts";
-import { type Greeting, parse } from "../../lib/sample/greeting.ts";
-import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
-import { log, readFlags } from "../../lib/sample/script.ts";
-import { sleep } from "../../lib/service/transport/session.ts";
+import amqplib, { type ChannelModel, type ConsumeMessage } from "amqplib";
+import { deferMessageOnError, type Headers, pump } from "../../lib/pump.ts";
+import * as script from "../../lib/script.ts";
 
-const { topic, failures, delays } = readFlags({
+const { fail, log, parse } = script;
+const { topic, failures, delays } = script.readFlags({
   topic: "greeting.defer",
   failures: 2,
   delays: [1000, 2000, 4000],
 });
 
-function greet({ body, attempt }: Message<Greeting>): void {
+// It may work later, so any error sets the message aside for the next delay.
+const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`received ${body.greeting} (attempt ${attempt})`);
   if (body.number % 3 === 0 && attempt <= failures) {
     throw new Error("the service is busy");
   }
   log.info(`handled ${body.greeting}`);
-}
+});
 
-// It may work later, so any error sets the message aside for the next delay.
-const handler = deferMessageOnError(greet);
+// amqplib calls `setup` for each connection, and reconnects by itself.
+const recovery = { setup, initialMaxRetries: 0, maxDelay: 5000 };
+const options = { recovery, noDelay: true, timeout: 7000 };
+const rabbit = await amqplib.connect(await script.rabbitmqUrl(), options);
+rabbit.on("error", () => {}); // The next event follows.
+rabbit.on("reconnect-scheduled", (e) => log.warn(`reconnecting: ${e.error}`));
 
-// If the connection breaks, this runs again from the top.
-await listen(topic, async (url, session) => {
-  const connection = await amqplib.connect(url, SOCKET);
+async function setup(connection: ChannelModel): Promise<void> {
   const channel = await connection.createConfirmChannel();
-  supervise(session, connection, channel);
+  let open = true;
+  channel.on("error", fail).on("close", () => open = false);
+  // A copy for a missing queue is confirmed too, but it is returned first.
+  channel.on("return", ({ fields }) => fail(`${fields.routingKey} is gone`));
 
   // By default, a quorum queue drops a message after 21 deliveries.
   const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
   await channel.assertQueue(topic, { arguments: keep });
-  // RabbitMQ's own dead-lettering can't carry our error, so we copy to a DLQ.
-  const dlq = `${topic}.dlq`;
-  const patient = { "x-consumer-timeout": 2 ** 31 - 1 }; // dlq.ts never acks.
-  await channel.assertQueue(dlq, { arguments: { ...keep, ...patient } });
+  const patient = { ...keep, "x-consumer-timeout": 2 ** 31 - 1 }; // For dlq.ts.
+  await channel.assertQueue(`${topic}.dlq`, { arguments: patient });
 
   // Nobody reads a wait queue. Its messages expire, back into the source.
-  const waitQueue = (ms: number): string => `${topic}.retry.${ms}`;
   for (const ms of delays) {
-    await channel.assertQueue(waitQueue(ms), {
+    await channel.assertQueue(`${topic}.retry.${ms}`, {
       messageTtl: ms,
       deadLetterExchange: "",
       deadLetterRoutingKey: topic,
@@ -56,21 +51,40 @@ await listen(topic, async (url, session) => {
   }
 
   async function onMessage(message: ConsumeMessage): Promise<void> {
+    const { content: body, properties: { headers = {}, ...kept } } = message;
+    const id = kept.messageId ||= crypto.randomUUID();
+    headers.OriginalExchange ??= message.fields.exchange;
+    headers.OriginalRoutingKey ??= message.fields.routingKey;
+    // A copy must not expire, go to other queues, or pass for a loop.
+    kept.expiration = kept.userId = undefined;
+    for (const name of ["CC", "BCC", "x-death"]) delete headers[name];
+    async function copyTo(queue: string, headers: Headers): Promise<void> {
+      const safe = { ...kept, headers, persistent: true, mandatory: true };
+      channel.sendToQueue(queue, body, safe);
+      await channel.waitForConfirms(); // Only now is the copy on disk.
+    }
     await pump({
-      ...read(topic, message),
-      // An ack deletes the message from the queue.
-      ack: () => channel.ack(message),
-      // If RabbitMQ refuses the copy, pause, and put the message back.
-      async dontAck() {
-        await sleep(1000, session.signal);
-        channel.nack(message, false, /* requeue */ true);
-      },
-      // Each resolves once RabbitMQ has confirmed the copy. Then the pump acks.
-      copyToWaitQueue: (copy, ms) => store(channel, waitQueue(ms), copy),
-      copyToDlq: (copy) => store(channel, dlq, copy),
+      id,
+      body,
+      headers,
+      ack: () => open && channel.ack(message),
+      dontAck: () => setTimeout(() => open && channel.nack(message), 1000),
+      copyToWaitQueue: (copy, ms) => copyTo(`${topic}.retry.${ms}`, copy),
+      copyToDlq: (copy) => copyTo(`${topic}.dlq`, copy),
     }, { topic, parse, handler, delays, log });
   }
 
+  let inHand = Promise.resolve();
   await channel.prefetch(1); // One at a time.
-  await channel.consume(topic, guard(session, onMessage));
-});
+  log.info(`waiting for messages on ${topic}`);
+  const { consumerTag } = await channel.consume(topic, (message) => {
+    if (!message) return fail(`RabbitMQ stopped our consumer on ${topic}`);
+    inHand = inHand.then(() => onMessage(message)).catch(fail);
+  });
+  script.onCtrlC(async () => {
+    await channel.cancel(consumerTag);
+    await inHand;
+    open = false;
+    await channel.close(); // It first passes on our last ack.
+  });
+}

@@ -1,58 +1,82 @@
 // SPDX-License-Identifier: MIT
-import amqplib, { type ConsumeMessage } from "amqplib";
-import { dontAckOnError, type Message, pump } from "../../lib/service/pump.ts";
-import { SOCKET } from "../../lib/service/rabbitmq/client.ts";
-import { store } from "../../lib/service/rabbitmq/store.ts";
-import { type Greeting, parse } from "../../lib/sample/greeting.ts";
-import { guard, listen, read, supervise } from "../../lib/sample/rabbitmq.ts";
-import { log, readFlags } from "../../lib/sample/script.ts";
-import { sleep } from "../../lib/service/transport/session.ts";
+import amqplib, { type ChannelModel, type ConsumeMessage } from "amqplib";
+import { dontAckOnError, type Headers, pump } from "../../lib/pump.ts";
+import * as script from "../../lib/script.ts";
 
-const { topic, failures } = readFlags({
+const { fail, log, parse } = script;
+const { topic, failures } = script.readFlags({
   topic: "greeting.dont-ack",
   failures: 2,
 });
 
-function greet({ body, attempt }: Message<Greeting>): void {
+// Nothing may pass it, so any error leaves the message on the broker.
+const handler = dontAckOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`received ${body.greeting} (attempt ${attempt})`);
   if (body.number % 5 === 0 && attempt <= failures) {
     throw new Error("the database is down");
   }
   log.info(`handled ${body.greeting}`);
-}
+});
 
-// Nothing may overtake it, so any error leaves the message on the broker.
-const handler = dontAckOnError(greet);
+// amqplib calls `setup` for each connection, and reconnects by itself.
+const recovery = { setup, initialMaxRetries: 0, maxDelay: 5000 };
+const options = { recovery, noDelay: true, timeout: 7000 };
+const rabbit = await amqplib.connect(await script.rabbitmqUrl(), options);
+rabbit.on("error", () => {}); // The next event follows.
+rabbit.on("reconnect-scheduled", (e) => log.warn(`reconnecting: ${e.error}`));
 
-// If the connection breaks, this runs again from the top.
-await listen(topic, async (url, session) => {
-  const connection = await amqplib.connect(url, SOCKET);
+async function setup(connection: ChannelModel): Promise<void> {
   const channel = await connection.createConfirmChannel();
-  supervise(session, connection, channel);
+  let open = true;
+  channel.on("error", fail).on("close", () => open = false);
+  // A copy for a missing queue is confirmed too, but it is returned first.
+  channel.on("return", ({ fields }) => fail(`${fields.routingKey} is gone`));
 
   // By default, a quorum queue drops a message after 21 deliveries.
   const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
   await channel.assertQueue(topic, { arguments: keep });
-  // Only unreadable messages go to the DLQ.
-  const dlq = `${topic}.dlq`;
-  const patient = { "x-consumer-timeout": 2 ** 31 - 1 }; // dlq.ts never acks.
-  await channel.assertQueue(dlq, { arguments: { ...keep, ...patient } });
+  // Only an unreadable message goes to the DLQ, for no retry could mend it.
+  const patient = { ...keep, "x-consumer-timeout": 2 ** 31 - 1 }; // For dlq.ts.
+  await channel.assertQueue(`${topic}.dlq`, { arguments: patient });
 
   async function onMessage(message: ConsumeMessage): Promise<void> {
+    const { content: body, properties: { headers = {}, ...kept } } = message;
+    const id = kept.messageId ||= crypto.randomUUID();
+    headers.OriginalExchange ??= message.fields.exchange;
+    headers.OriginalRoutingKey ??= message.fields.routingKey;
+    // A copy must not expire, go to other queues, or pass for a loop.
+    kept.expiration = kept.userId = undefined;
+    for (const name of ["CC", "BCC", "x-death"]) delete headers[name];
+    async function copyTo(queue: string, headers: Headers): Promise<void> {
+      const safe = { ...kept, headers, persistent: true, mandatory: true };
+      channel.sendToQueue(queue, body, safe);
+      await channel.waitForConfirms(); // Only now is the copy on disk.
+    }
+    // The queue counts how often it has come back. Version 4.3 renamed that.
+    const count = headers["x-acquired-count"] ?? headers["x-delivery-count"];
     await pump({
-      ...read(topic, message),
-      // An ack deletes the message from the queue.
-      ack: () => channel.ack(message),
-      // A nack puts it back at the head of the queue at once, so pause first.
-      async dontAck() {
-        await sleep(1000, session.signal);
-        channel.nack(message, false, /* requeue */ true);
-      },
-      // This resolves once RabbitMQ has confirmed the copy. Then the pump acks.
-      copyToDlq: (copy) => store(channel, dlq, copy),
+      id,
+      body,
+      headers,
+      redeliveries: message.fields.redelivered ? count : 0,
+      ack: () => open && channel.ack(message),
+      // Pause, then nack: the message goes back to the head of the queue.
+      dontAck: () => setTimeout(() => open && channel.nack(message), 1000),
+      copyToDlq: (copy) => copyTo(`${topic}.dlq`, copy),
     }, { topic, parse, handler, log });
   }
 
-  await channel.prefetch(1); // One at a time, so that none overtakes.
-  await channel.consume(topic, guard(session, onMessage));
-});
+  let inHand = Promise.resolve();
+  await channel.prefetch(1); // One at a time.
+  log.info(`waiting for messages on ${topic}`);
+  const { consumerTag } = await channel.consume(topic, (message) => {
+    if (!message) return fail(`RabbitMQ stopped our consumer on ${topic}`);
+    inHand = inHand.then(() => onMessage(message)).catch(fail);
+  });
+  script.onCtrlC(async () => {
+    await channel.cancel(consumerTag);
+    await inHand;
+    open = false;
+    await channel.close(); // It first passes on our last ack.
+  });
+}

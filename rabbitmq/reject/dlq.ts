@@ -1,13 +1,55 @@
 // SPDX-License-Identifier: MIT
-import { connect } from "../../lib/service/rabbitmq/transport.ts";
-import { dlqFlags, operate } from "../../lib/sample/dlq.ts";
-import { rabbitmqAddress } from "../../lib/sample/rabbitmq.ts";
-import { run } from "../../lib/sample/script.ts";
+import { Buffer } from "node:buffer";
+import { setTimeout as sleep } from "node:timers/promises";
+import amqplib from "amqplib";
+import * as script from "../../lib/script.ts";
 
-const flags = dlqFlags("rabbitmq", "greeting.reject");
+const { fail, log } = script;
+await script.operate("rabbitmq", "greeting.reject"); // For --replay and such.
+const { topic } = script.readFlags({ topic: "greeting.reject" });
+const dlq = `${topic}.dlq`;
 
-// Shows the dead letters until Ctrl-C, or replays or purges them: see --help.
-await run(async (signal) => {
-  await using broker = await connect(rabbitmqAddress());
-  await operate(broker, flags, signal);
+const options = { noDelay: true, timeout: 7000 };
+const connection = await amqplib.connect(await script.rabbitmqUrl(), options);
+connection.on("error", fail).on("close", fail);
+
+// Asking for a missing queue closes the channel, so each try takes a new one.
+async function exists(): Promise<boolean> {
+  const aside = (await connection.createChannel()).on("error", () => {});
+  return aside.checkQueue(dlq).then(() => true, (e) => e.code !== 404);
+}
+for (let waited = 0; !await exists(); waited++) {
+  if (waited === 20) log.warn(`${dlq} doesn't exist yet: check the name`);
+  await sleep(250);
+}
+
+const channel = (await connection.createConfirmChannel()).on("error", fail);
+const { messageCount, consumerCount } = await channel.checkQueue(dlq);
+if (consumerCount > 0) fail(`another reader holds the letters in ${dlq}`);
+
+// Each look counts as a delivery, and a policy may limit those. So the letters
+// that are here already start afresh, one at a time: copy first, ack second.
+channel.sendToQueue("", Buffer.of()); // Take none until we may publish.
+await channel.waitForConfirms();
+for (let left = messageCount; left > 0; left--) {
+  const letter = await channel.get(dlq);
+  if (!letter) break;
+  delete letter.properties.headers?.CC; // It would reach other queues too.
+  const same = { ...letter.properties, userId: undefined };
+  channel.sendToQueue(dlq, letter.content, same);
+  await channel.waitForConfirms();
+  channel.ack(letter);
+}
+
+// RabbitMQ can't browse. We never ack, so the letters go back when we leave.
+let shown = 0;
+log.info(`waiting for messages on ${dlq}`);
+const { consumerTag } = await channel.consume(dlq, (letter) => {
+  if (!letter) return fail(`RabbitMQ stopped our consumer on ${dlq}`);
+  const { messageId, headers = {} } = letter.properties;
+  const { OriginalTopic, RejectionReason, RejectionMessage } = headers;
+  log.warn(`dead letter ${messageId} ${letter.content} from ${OriginalTopic}`);
+  log.warn(`  ${RejectionReason}: ${RejectionMessage}`);
+  if (++shown === 2000) log.warn("a quorum queue shows no more: try --json");
 });
+script.onCtrlC(() => channel.cancel(consumerTag)); // It passes on our last ack.

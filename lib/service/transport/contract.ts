@@ -17,7 +17,7 @@ export interface Transport<Name = { topic: string }>
   ): Promise<string>;
   /** Handles messages until the subscription's signal aborts, or `close`. */
   receive<T>(subscription: Name & Subscription<T>): Promise<void>;
-  deadLetters(of: Name & Running & Delays): DeadLetters;
+  deadLetters(of: Name & Running & Delays & Progress): DeadLetters;
   /** Stops the receivers, waits for them, and disconnects for good. */
   close(): Promise<void>;
 }
@@ -46,6 +46,11 @@ export interface Running {
 export interface Delays {
   /** The wait before each retry, in ms. Default: 10, 20 and 30 s. */
   delays?: readonly number[];
+}
+
+export interface Progress {
+  /** Called for each letter that a call looks at, with how many that makes. */
+  onProgress?: (letters: number) => void;
 }
 
 export interface Subscription<T>

@@ -5,7 +5,7 @@
 import type { Envelope } from "../pump.ts";
 import { clone, countIn } from "../envelope.ts";
 import { plainText } from "../report.ts";
-import type { DeadLetters, Only, Waiting } from "./contract.ts";
+import type { DeadLetters, Only, Progress, Waiting } from "./contract.ts";
 import {
   bytesOf,
   checkFunctions,
@@ -51,9 +51,17 @@ export type WithStore = <R>(
   call: (store: LetterStore, stop: () => void) => Promise<R>,
 ) => Promise<R>;
 
-type Chosen = Only & { body?: Uint8Array };
+type Chosen = Only & Progress & { body?: Uint8Array };
 
-export function deadLettersIn(withStore: WithStore): DeadLetters {
+export function deadLettersIn(
+  withStore: WithStore,
+  onProgress: Progress["onProgress"],
+): DeadLetters {
+  const chosenBy = (call: string, given: unknown[]): Chosen => ({
+    ...checkedOnly(call, given),
+    onProgress,
+  });
+
   async function look(
     store: LetterStore,
     only: Only,
@@ -65,7 +73,7 @@ export function deadLettersIn(withStore: WithStore): DeadLetters {
 
   return {
     async status(...given) {
-      const only = checkedOnly("status", given);
+      const only = chosenBy("status", given);
       return await withStore(async (store) => {
         const tally = new Tally();
         await look(store, only, (letter) => tally.add(letter));
@@ -75,7 +83,7 @@ export function deadLettersIn(withStore: WithStore): DeadLetters {
       });
     },
     async list(...given) {
-      const only = checkedOnly("list", given);
+      const only = chosenBy("list", given);
       const letters: Envelope[] = [];
       const keep = (letter: Envelope): unknown => letters.push(clone(letter));
       await withStore((store) => look(store, only, keep));
@@ -83,7 +91,7 @@ export function deadLettersIn(withStore: WithStore): DeadLetters {
     },
     async watch(show, ...given) {
       checkFunctions({ show });
-      const only = checkedOnly("watch", given);
+      const only = chosenBy("watch", given);
       const pass = passFor(only, showTo(show));
       await withStore((store, stop) =>
         store.watch(async (letter) => {
@@ -93,11 +101,11 @@ export function deadLettersIn(withStore: WithStore): DeadLetters {
       );
     },
     async replay(...given) {
-      const only = checkedOnly("replay", given);
+      const only = chosenBy("replay", given);
       return await withStore((store) => remove(store, "replay", only));
     },
     async purge(...given) {
-      const only = checkedOnly("purge", given);
+      const only = chosenBy("purge", given);
       return await withStore((store) => remove(store, "purge", only));
     },
   };
@@ -112,13 +120,15 @@ const showTo =
     return "stays";
   };
 
-function passFor(only: Only, fateOf: (letter: Envelope) => Fate): Pass {
-  const { id, where } = only;
+function passFor(only: Chosen, fateOf: (letter: Envelope) => Fate): Pass {
+  const { id, where, onProgress } = only;
+  let seen = 0;
   let left = only.limit ?? Infinity;
   return {
     enough: () => left <= 0,
     async choose(letter) {
       if (left <= 0) return false;
+      onProgress?.(++seen);
       // An id may be typed as it is, or as `watch` printed it.
       if (id !== undefined && plainText(id) !== plainText(letter.id)) {
         return false;

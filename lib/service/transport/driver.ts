@@ -10,6 +10,7 @@ import { deadLettersIn, type LetterStore } from "./dead-letters.ts";
 import {
   checked,
   checkedName,
+  checkFunctions,
   checkName,
   checkOwnOptions,
   type Named,
@@ -96,15 +97,16 @@ export function transportOn<Name extends { topic: string }>(
       });
     },
     deadLetters(given) {
-      const named = checkedName(given);
+      const named = checkedName(given, "onProgress");
+      const { onProgress } = given;
+      if (onProgress !== undefined) checkFunctions({ onProgress });
       driver.letters(named, given); // It checks the broker's own options.
       return deadLettersIn((call) =>
         stoppable(
           named.signal,
           (signal, stop) =>
             call(driver.letters({ ...named, signal }, given), stop),
-        )
-      );
+        ), onProgress);
     },
     close,
     [Symbol.asyncDispose]: close,

@@ -63,8 +63,9 @@ export function checked<T>(given: Subscription<T>): Checked<T> {
 /** For `deadLetters`, which may be given a whole subscription. */
 export function checkedName(
   given: Running & Delays & { topic: string },
+  ...more: string[]
 ): Named {
-  checkOptions("a subscription", given, SUBSCRIPTION);
+  checkOptions("a subscription", given, [...SUBSCRIPTION, ...more]);
   const { topic, delays } = given;
   checkName("topic", topic);
   if (delays !== undefined && !Array.isArray(delays)) {

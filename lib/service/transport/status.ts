@@ -18,6 +18,9 @@ interface Kind {
   variants?: Map<string, LetterGroup>;
 }
 
+export const withoutNumbers = (error: string): string =>
+  error.replace(/[\w-]+/g, (word) => /\d/.test(word) ? "*" : word);
+
 export class Tally {
   letters = 0;
   readonly #kinds = new Map<string, Kind>();
@@ -47,7 +50,7 @@ export class Tally {
   }
 
   #kindOf(reason: string, text: string): Kind {
-    const error = text.replace(/[\w-]+/g, (w) => /\d/.test(w) ? "*" : w);
+    const error = withoutNumbers(text);
     const key = `${reason}\n${error}`;
     if (!this.#kinds.has(key)) {
       if (this.#kinds.size >= MAX_KINDS) this.#foldRarerHalf();

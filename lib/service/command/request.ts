@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT
+
+// What the operator asks for, checked before any broker hears of it.
+
+import { asText, type Envelope } from "../envelope.ts";
+import { plainText } from "../report.ts";
+import type { Only } from "../transport/contract.ts";
+import { withoutNumbers } from "../transport/status.ts";
+import { UsageError } from "./address.ts";
+import type { Flags } from "./flags.ts";
+
+export const BROKERS = ["kafka", "rabbitmq"] as const;
+export const VERBS = ["status", "list", "watch", "replay", "purge"] as const;
+
+export interface Request extends Flags {
+  broker: typeof BROKERS[number];
+  verb: typeof VERBS[number];
+  topic: string;
+}
+
+export function requestOf(words: string[], flags: Flags): Request {
+  const [broker, verb, topic] = words;
+  if (broker === "embedded") {
+    throw new UsageError("for the embedded queue, call deadLetters() in code");
+  }
+  const request = {
+    ...flags,
+    broker: oneOf("the broker", broker, BROKERS),
+    verb: oneOf("the verb", verb, VERBS),
+    topic: topic?.trim(),
+  };
+  if (!request.topic) throw new UsageError("name the topic: see --help");
+  if (words.length > 3) {
+    throw new UsageError(`unknown argument ${words[3]}: see --help`);
+  }
+  checkFlags(request);
+  return request;
+}
+
+function oneOf<T extends string>(
+  what: string,
+  word: string | undefined,
+  choices: readonly T[],
+): T {
+  const choice = choices.find((each) => each === word?.toLowerCase());
+  if (choice) return choice;
+  const got = word === undefined ? "see --help" : `got "${word}"`;
+  throw new UsageError(`${what} must be one of ${choices.join(", ")}: ${got}`);
+}
+
+function checkFlags(request: Request): void {
+  const { broker, verb, id, all } = request;
+  function only(flag: keyof Flags, fits: boolean, what: string): void {
+    if (request[flag] && !fits) {
+      throw new UsageError(`--${flag} is for ${what}`);
+    }
+  }
+  only("group", broker === "kafka", "Kafka");
+  only("json", verb === "status" || verb === "list", "status and list");
+  only(
+    "delays",
+    verb === "status" && broker === "rabbitmq",
+    "status on RabbitMQ",
+  );
+  only("body", verb === "replay" && id !== undefined, "replay with --id");
+  const filtered = onlyOf(request).length > 0;
+  only("all", verb === "purge" && !filtered, "purge with no filter");
+  if (verb === "purge" && !filtered && !all) {
+    throw new UsageError(
+      "purge needs --id, --reason, --error or --limit; or --all, for every letter",
+    );
+  }
+}
+
+/** The call's arguments: none at all, if it is to take every letter. */
+export function onlyOf({ id, reason, error, limit }: Flags): [Only] | [] {
+  const only: Only = {};
+  if (id !== undefined) only.id = id;
+  if (limit !== undefined) only.limit = limit;
+  if (reason || error) {
+    only.where = (letter) =>
+      (!reason || asText(letter.headers.RejectionReason) === reason) &&
+      (!error || hasError(letter, error));
+  }
+  return Object.keys(only).length > 0 ? [only] : [];
+}
+
+/** The text may be typed as it was thrown, or as `status` printed it. */
+function hasError({ headers }: Envelope, text: string): boolean {
+  const error = asText(headers.RejectionMessage ?? "");
+  const wanted = plainText(text).toLowerCase();
+  const forms = wanted.includes("*") ? [error, withoutNumbers(error)] : [error];
+  return forms.some((form) => plainText(form).toLowerCase().includes(wanted));
+}

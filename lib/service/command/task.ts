@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: MIT
+
+// A sample's dlq task hands its flags to this, which makes a request of them.
+
+import { UnreachableError } from "../transport/session.ts";
+import { UsageError } from "./address.ts";
+import {
+  FLAGS,
+  type Flags,
+  helpText,
+  readArguments,
+  trimmed,
+} from "./flags.ts";
+import { onlyOf, requestOf } from "./request.ts";
+import { run } from "./run.ts";
+import { carryOut } from "./verbs.ts";
+
+interface TaskFlags extends Flags {
+  topic?: string;
+  replay?: boolean;
+  purge?: boolean;
+}
+
+export function operate(
+  broker: string,
+  usualTopic: string,
+  args: string[],
+): Promise<never> {
+  const { id, reason, error, limit, group, help } = FLAGS;
+  const meaning = `the source topic or queue (${usualTopic})`;
+  const known = {
+    topic: { usage: "--topic NAME", meaning, read: trimmed },
+    replay: { usage: "--replay", meaning: "send the letters back, and exit" },
+    purge: { usage: "--purge", meaning: "discard the letters, and exit" },
+    json: { usage: "--json", meaning: "print the letters as JSON, and exit" },
+    ...{ id, reason, error, limit },
+    ...broker === "kafka" && { group },
+    help,
+  };
+  return run(async (signal) => {
+    const { flags, words } = readArguments<TaskFlags>(args, known);
+    if (flags.help) return console.log(helpText(known));
+    const { topic = usualTopic, replay, purge, ...rest } = flags;
+    const verbs = Object.entries({ replay, purge, list: rest.json })
+      .filter(([, asked]) => asked).map(([verb]) => verb);
+    if (verbs.length > 1) {
+      throw new UsageError("choose --replay or --purge or --json");
+    }
+    const all = purge && onlyOf(rest).length === 0;
+    const asked = [broker, verbs[0] ?? "watch", topic, ...words];
+    await carryOut(requestOf(asked, { ...rest, all }), signal).catch(withHint);
+  });
+}
+
+function withHint(error: unknown): never {
+  if (!(error instanceof UnreachableError)) throw error;
+  throw new Error(`${error.message}. To start one here: deno task up`);
+}
