@@ -21,6 +21,10 @@ const MAX_REPLAYS = 5;
 
 /** One walk along the letters that were there when it began, oldest first. */
 export interface Pass {
+  /** How many letters it wants at most. */
+  limit: number;
+  /** Whether it has an id or a condition, which a letter may fail. */
+  filtered: boolean;
   /** Says whether the letter is to leave the DLQ. Await each before the next. */
   choose(letter: Envelope): Promise<boolean>;
   /** Once this is true, `choose` need see no more. */
@@ -125,6 +129,8 @@ function passFor(only: Chosen, fateOf: (letter: Envelope) => Fate): Pass {
   let seen = 0;
   let left = only.limit ?? Infinity;
   return {
+    limit: left,
+    filtered: id !== undefined || where !== undefined,
     enough: () => left <= 0,
     async choose(letter) {
       if (left <= 0) return false;
