@@ -1,29 +1,33 @@
 // SPDX-License-Identifier: MIT
 
-// Feeds a queue's messages to the lanes without wearing them out.
+// Feeds a queue's messages to the lanes, in order, without wearing them out.
 //
-// A quorum queue drops a message that has been returned too often, and a policy
-// that we can't read may set that limit. So we never nack: a message that is
-// not acked stays with us, and runs again. Only a stop, a crash or the consumer
-// timeout returns it. When it has come back twice, we publish a spare, whose
-// count starts at 0, and ack the worn one. The message is still handled now, in
-// its place, and the spare is acked unhandled if it has been settled by then.
+// A quorum queue drops a message that it has taken back too often. So we never
+// nack: a message that is not acked stays with us, and runs again. Only a stop,
+// a crash or the consumer timeout returns it, to its place. Once it has used
+// half of the queue's limit we move it to the back, where its count starts
+// afresh: it loses its place, not its life.
 
-import type { Channel, Message } from "amqplib";
+import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../envelope.ts";
+import { errorText, type Log } from "../report.ts";
 import type { Lanes } from "../transport/lanes.ts";
-import { noop, type Session } from "../transport/session.ts";
-import { isClosed } from "./client.ts";
-import type { Connection } from "./connection.ts";
-import { fromMessage } from "./message.ts";
+import { noop, type Session, within } from "../transport/session.ts";
+import { Acks } from "./acks.ts";
+import { onEndWithin, STALL_MS } from "./connection.ts";
+import type { Traits } from "./inspect.ts";
+import { DELIVERIES, fromMessage } from "./message.ts";
+import type { Publisher } from "./publisher.ts";
 import { sourceQueue } from "./queues.ts";
+import type { Source } from "./source.ts";
 
 export interface Reading {
-  topic: string;
+  source: Source;
+  traits: Traits;
   prefetch: number;
-  lanes(session: Session): Lanes;
-  /** The spares of messages that are settled. It outlives a session. */
-  spent: Set<string>;
+  publisher: Publisher;
+  lanes: Lanes;
+  log: Log;
   /** Resolves with false if the message was not acked. */
   handle(
     arrival: Arrival,
@@ -32,133 +36,128 @@ export interface Reading {
   ): Promise<boolean>;
 }
 
-interface Held {
-  arrival: Arrival;
-  /** What stands for it on the broker, unless that is a spare on its way. */
-  message?: Message;
-  spare?: string;
-}
-
-const WORN_AT = 2;
-
 export class QueueConsumer {
-  readonly #rabbit: Connection;
   readonly #session: Session;
   readonly #channel: Channel;
   readonly #reading: Reading;
-  readonly #lanes: Lanes;
-  readonly #spared = new Map<string, Held>();
-  #tag?: Promise<string>;
-  /**
-   * Set while a spare is being stored, so that nothing overtakes its message.
-   */
-  #intake?: Promise<void>;
+  readonly #acks: Acks;
+  readonly #limit: number;
+  /** Set while messages are being moved. Those behind them wait for it. */
+  #moving?: Promise<void>;
 
-  constructor(
-    rabbit: Connection,
-    session: Session,
-    channel: Channel,
-    reading: Reading,
-  ) {
-    this.#rabbit = rabbit;
+  constructor(session: Session, channel: Channel, reading: Reading) {
     this.#session = session;
     this.#channel = channel;
     this.#reading = reading;
-    this.#lanes = reading.lanes(session);
+    this.#acks = new Acks(channel);
+    this.#limit = reading.source.limit(reading.traits);
   }
 
-  async start(): Promise<void> {
-    // Cancelling makes the broker pass on any acks that it is still gathering.
-    this.#session.onEnd(() => this.#cancel());
-    await this.#channel.prefetch(this.#reading.prefetch);
-    await this.#consume();
+  async start(connection: ChannelModel): Promise<void> {
+    const { source, prefetch } = this.#reading;
+    await this.#channel.prefetch(prefetch);
+    const { consumerTag } = await this.#channel.consume(source.topic, (got) => {
+      if (got) return this.#receive(got);
+      within(5 * STALL_MS, source.explainCancel(connection))
+        .catch(this.#session.lose);
+    });
+    onEndWithin(this.#session, () => this.#leave(consumerTag));
   }
 
-  async #consume(): Promise<void> {
-    if (this.#session.signal.aborted) return;
-    const { topic } = this.#reading;
-    await (this.#tag ??= this.#channel.consume(topic, (message) => {
-      if (message) return this.#receive(message);
-      this.#session.lose(new Error(`the queue ${topic} was deleted or moved`));
-    }).then(({ consumerTag }) => consumerTag));
-  }
-
-  async #cancel(): Promise<void> {
-    const tag = this.#tag;
-    this.#tag = undefined;
-    await tag?.then((known) => this.#channel.cancel(known)).catch(noop);
+  async #leave(consumerTag: string): Promise<void> {
+    this.#sendAcks();
+    const { type, arguments: args } = this.#reading.traits;
+    if (type === "quorum") {
+      // A cancel makes sure of our last acks. But it would also let the standby
+      // of a single active consumer overtake the messages that we still hold.
+      const mayHaveStandby = !args || args["x-single-active-consumer"];
+      if (mayHaveStandby) await this.#acks.letLand();
+      else await this.#channel.cancel(consumerTag).catch(noop);
+    }
+    await this.#channel.close();
   }
 
   #receive(message: Message): void {
-    const { headers = {} } = message.properties;
-    const spare = headers["x-pump-spare"];
-    if (this.#reading.spent.delete(spare)) return this.#ack(message);
-    const original = this.#spared.get(spare);
-    if (original && !original.message) return void (original.message = message);
+    const { source, publisher } = this.#reading;
+    const { all, counted } = this.#returnsOf(message);
+    const arrival = fromMessage(source.topic, message, all);
+    const { replyTo } = message.properties;
+    this.#acks.onDelivery(message);
+    source.noteExchange(arrival.envelope.exchange);
+    if (replyTo) publisher.noteReplyQueue(replyTo);
 
-    const held = {
-      message,
-      arrival: fromMessage(this.#reading.topic, message),
-    };
-    const worn = message.fields.redelivered &&
-      countIn(headers["x-delivery-count"]) >= WORN_AT;
-    if (!worn && !this.#intake) return this.#run(held);
-    const before = this.#intake;
-    const intake = this.#intake = this.#session.work(async () => {
-      await Promise.all([before, worn && this.#replace(held)]);
-      this.#run(held);
-      if (this.#intake === intake) this.#intake = undefined;
+    const worn = counted > 0 && counted >= this.#limit / 2;
+    if (!worn && !this.#moving) return this.#run(message, arrival);
+    // No handler may start, and crash us, before the worn ones are safe.
+    const before = this.#moving;
+    const moving = this.#session.work(async () => {
+      const moved = worn && await this.#moveToBack(message, arrival, counted);
+      await before;
+      if (!moved) this.#run(message, arrival);
+      if (this.#moving === moving) this.#moving = undefined;
     });
+    this.#moving = moving;
   }
 
-  async #replace(held: Held): Promise<void> {
-    const { topic, prefetch } = this.#reading;
-    const { envelope, handledCount, origin } = held.arrival;
-    const [worn, spare] = [held.message!, crypto.randomUUID()];
+  /** From RabbitMQ 4.3, only some returns are counted towards the limit. */
+  #returnsOf(
+    { fields, properties }: Message,
+  ): { all: number; counted: number } {
+    // Unless the queue has just written them, the counts are a sender's own.
+    if (!fields.redelivered) return { all: 0, counted: 0 };
+    if (this.#reading.traits.type === "classic") return { all: 1, counted: 0 };
+    const counted = countIn(properties.headers?.["x-delivery-count"]);
+    const acquired = countIn(properties.headers?.["x-acquired-count"]);
+    return { all: acquired || counted || 1, counted };
+  }
+
+  /** Copy first, ack second. Resolves with whether the copy was stored. */
+  async #moveToBack(
+    message: Message,
+    { envelope, handledCount, origin }: Arrival,
+    returns: number,
+  ): Promise<boolean> {
+    const { source: { topic }, publisher, prefetch, log } = this.#reading;
     const headers = {
       ...envelope.headers,
       ...origin,
       OriginalTopic: topic,
       HandledCount: handledCount,
-      "x-pump-deliveries": envelope.deliveries,
-      "x-pump-spare": spare,
+      [DELIVERIES]: envelope.deliveries! - 1, // No handler has seen this one.
     };
-    this.#spared.set(spare, Object.assign(held, { spare, message: undefined }));
-    const stored = await this.#rabbit
-      .store(sourceQueue(topic), { ...envelope, headers })
-      // A spare that has arrived was stored, though its confirm was lost.
-      .then(() => true, () => held.message !== undefined);
-    if (!stored) { // The queue may be full. The message is no worse off for it.
-      this.#spared.delete(spare);
-      return void Object.assign(held, { spare: undefined, message: worn });
+    const what = `${envelope.id} to the back of ${topic}, as it has used ` +
+      `${returns} of its delivery limit of ${this.#limit}`;
+    try {
+      await publisher.store(sourceQueue(topic), { ...envelope, headers });
+    } catch (refusal) {
+      log.warn(`could not move ${what}: ${errorText(refusal)}`);
+      return false;
     }
-    if (prefetch === 1) await this.#cancel(); // Or the next one would overtake.
-    this.#ack(worn);
-    // A round trip, so that the ack has left before the handler can crash us.
-    await this.#channel.prefetch(prefetch).catch(this.#session.lose);
+    log.warn(`moved ${what}`);
+    this.#acks.add(message);
+    this.#sendAcks();
+    // A round trip, so that the ack has arrived before a handler can crash us.
+    await within(5 * STALL_MS, this.#channel.prefetch(prefetch))
+      .catch(this.#session.lose);
+    return true;
   }
 
-  #run(held: Held): void {
-    const { handle, spent } = this.#reading;
+  #run(message: Message, arrival: Arrival): void {
     const ack = (): void => {
-      if (held.message) this.#ack(held.message);
-      else spent.add(held.spare!);
-      if (held.spare === undefined) return;
-      this.#spared.delete(held.spare);
-      this.#consume().catch(this.#session.lose);
+      if (this.#acks.add(message)) queueMicrotask(this.#sendAcks);
     };
-    this.#lanes.add(undefined, (redeliveries, signal) => {
-      held.arrival.redeliveries = redeliveries;
-      return handle(held.arrival, ack, signal);
+    this.#reading.lanes.add(undefined, (redeliveries, signal) => {
+      arrival.redeliveries = redeliveries;
+      return this.#reading.handle(arrival, ack, signal);
     });
   }
 
-  #ack(message: Message): void {
+  /** If the channel has closed, the broker has taken those messages back. */
+  readonly #sendAcks = (): void => {
     try {
-      this.#channel.ack(message);
+      this.#acks.send();
     } catch (error) {
-      if (!isClosed(error)) throw error;
       this.#session.lose(error);
     }
-  }
+  };
 }

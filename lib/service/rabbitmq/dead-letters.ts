@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 
-// Looking into a dead-letter queue, and taking letters out of it.
+// The calls on a dead-letter queue, each in a session of its own.
 
-import type { Message } from "amqplib";
-import type { Envelope } from "../pump.ts";
+import type { ChannelModel } from "amqplib";
 import { dlqOf, type Waiting } from "../transport/contract.ts";
 import {
   type LetterStore,
@@ -11,110 +10,80 @@ import {
   runToEnd,
 } from "../transport/dead-letters.ts";
 import type { Named } from "../transport/options.ts";
-import { sleep, stayConnected } from "../transport/session.ts";
-import { Browser } from "./browser.ts";
+import { stayConnected } from "../transport/session.ts";
 import type { Connection } from "./connection.ts";
-import { letterOf, withRoute } from "./letter.ts";
-import { find, sourceQueue } from "./queues.ts";
+import { DlqAccess } from "./dlq-access.ts";
+import type { Task } from "./dlq-pass.ts";
+import { DlqWatch } from "./dlq-watch.ts";
+import { ReconnectingBroker } from "./errors.ts";
+import { find, provision, sourceQueue } from "./queues.ts";
 import { countWaiting } from "./waiting.ts";
 
-const IN_HAND = 10;
-
 export function letterStore(rabbit: Connection, named: Named): LetterStore {
-  const { topic, log, signal } = named;
+  const { topic, delays, log, signal } = named;
   const dlq = dlqOf(topic);
 
-  function watch(show: (letter: Envelope) => Promise<void>): Promise<void> {
-    rabbit.checkOpen();
+  const watch: LetterStore["watch"] = (show) => {
+    const broker = new ReconnectingBroker(rabbit.name);
     const notice = missingNotice({ dlq, log });
     return stayConnected(
-      rabbit,
+      broker,
       { queue: dlq, log, signal },
       async (session) => {
-        const { connection, channel } = await rabbit.consumer(session);
-        const browser = new Browser(rabbit, session, channel, topic);
-        let count = await find(connection, dlq) && await browser.claim();
-        async function follow(): Promise<void> {
-          while (count === undefined) {
-            notice();
-            await sleep(250, session.signal);
-            if (session.signal.aborted) return;
-            count = await find(connection, dlq) && await browser.claim();
-          }
-          for await (const message of browser.letters(count, true)) {
-            await session.work(() => show(letterOf(topic, message)));
-          }
-        }
-        session.work(() => follow().catch(session.lose));
+        const access = await DlqAccess.open(rabbit, session, named);
+        await new DlqWatch(session, access, named, show).start(notice);
+        broker.hasWorked = true;
       },
     );
-  }
-
-  /** Gives `use` the letters that are there now. */
-  function browse(
-    use: (letters: AsyncIterable<Message>, browser: Browser) => Promise<void>,
-  ): Promise<void> {
-    rabbit.checkOpen();
-    return runToEnd(rabbit, signal, async (session) => {
-      const { connection, channel } = await rabbit.consumer(session);
-      if (!await find(connection, dlq)) {
-        // A queue may have no DLQ yet. A name that nobody uses is a slip.
-        if (await find(connection, topic)) return;
-        throw new Error(`${rabbit.name} has no ${dlq}, and no queue ${topic}`);
-      }
-      const browser = new Browser(rabbit, session, channel, topic);
-      await session.work(async () =>
-        use(browser.letters(await browser.claim()), browser)
-      );
-    });
-  }
-
-  const look: LetterStore["look"] = (pass) =>
-    browse(async (letters) => {
-      for await (const message of letters) {
-        await pass.choose(letterOf(topic, message));
-      }
-    });
-
-  const remove: LetterStore["remove"] = async (pass, replayOf) => {
-    let count = 0;
-    await browse(async (letters, browser) => {
-      const hand: Promise<void>[] = [];
-      const failures: unknown[] = [];
-      async function settle(message: Message, letter: Envelope): Promise<void> {
-        if (replayOf) {
-          await rabbit.store(sourceQueue(topic), withRoute(replayOf(letter)));
-        }
-        browser.ack(message);
-        count++;
-      }
-      try {
-        for await (const message of letters) {
-          const letter = letterOf(topic, message);
-          if (!await pass.choose(letter)) continue;
-          hand.push(
-            settle(message, letter).catch((e) => void failures.push(e)),
-          );
-          if (hand.length >= IN_HAND) await hand.shift();
-          if (failures.length > 0) break;
-        }
-      } finally {
-        await Promise.all(hand);
-      }
-      if (failures.length > 0) throw failures[0];
-    });
-    return count;
   };
+
+  /** Resolves with how many letters it has removed. */
+  async function makePass(task: Task): Promise<number> {
+    let removed = 0;
+    await runToEnd(rabbit, signal, async (session) => {
+      const access = await DlqAccess.open(rabbit, session, named);
+      if (!await access.ask(hasDlq(access.connection))) return;
+      const { pass, letters } = await access.ask(
+        access.prepare(task, { knocks: !task.removes }),
+      );
+      if (task.replayOf && letters > 0) {
+        await access.ask(provideSource(access.connection));
+      }
+      await session.work(() => pass.run().catch(session.lose));
+      removed = pass.removed;
+    });
+    return removed;
+  }
+
+  /** A queue may have no DLQ yet. A name that nobody uses is a slip. */
+  async function hasDlq(connection: ChannelModel): Promise<boolean> {
+    if (await find(connection, dlq)) return true;
+    if (await find(connection, topic)) return false;
+    throw new Error(`${rabbit.name} has no ${dlq}, and no queue ${topic}`);
+  }
+
+  async function provideSource(connection: ChannelModel): Promise<void> {
+    if (await find(connection, topic)) return;
+    await provision(connection, [sourceQueue(topic)]);
+    log.info(`created the queue ${topic}`);
+  }
 
   async function waiting(): Promise<Waiting[]> {
     let found: Waiting[] = [];
     await runToEnd(rabbit, signal, async (session) => {
-      const { connection } = await rabbit.consumer(session);
-      found = await countWaiting(connection, topic, named.delays);
+      const access = await DlqAccess.open(rabbit, session, named);
+      found = await access.ask(countWaiting(access.connection, topic, delays));
     });
     signal.throwIfAborted();
     return found;
   }
 
-  return { ...named, dlq, watch, look, remove, waiting };
+  return {
+    ...named,
+    dlq,
+    watch,
+    waiting,
+    look: async (pass) => void await makePass({ pass }),
+    remove: (pass, replayOf) => makePass({ pass, removes: true, replayOf }),
+  };
 }

@@ -4,8 +4,11 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Message } from "amqplib";
-import { type Arrival, countIn, type Envelope } from "../envelope.ts";
-import { headersOf } from "./headers.ts";
+import { type Arrival, countIn, type Envelope, put } from "../envelope.ts";
+import { dlqOf } from "../transport/contract.ts";
+import { exactHeaders } from "./headers.ts";
+
+type Table = Envelope["headers"];
 
 // Not `expiration` or `userId`: a copy would expire, or be refused.
 const KEPT = [
@@ -27,65 +30,84 @@ const NOT_KEPT =
 export const OURS =
   /^(ReplayCount|Original(Topic|Exchange|RoutingKey)|Rejection\w+|Handl\w+|CutHeaders)$/;
 
-/** `topic` is the subscription's queue, whichever queue the message was in. */
+/** On a message that we moved to the back: its deliveries before that. */
+export const DELIVERIES = "x-pump-deliveries";
+
+/**
+ * `topic` is the subscription's queue, whichever queue the message was in.
+ * `returns` is how often that queue has taken it back. A message with no id
+ * gets `newId()`.
+ */
 export function fromMessage(
   topic: string,
   message: Message,
-  id?: string,
+  returns: number,
+  newId: () => string = () => crypto.randomUUID(),
 ): Arrival {
   const { content, fields, properties } = message;
-  const all = headersOf(message, false);
-  const kept = Object.entries(all).filter(([name]) => !NOT_KEPT.test(name));
-  const headers = Object.fromEntries(kept);
-  const own = isOwn(topic, all, fields);
-  const known = own ? all : origin(fields);
-  const counted = all["x-acquired-count"] ?? all["x-delivery-count"];
+  const all: Table = properties.headers ?? {};
+  const own = isOwn(topic, message);
+  const route = own ? all : {
+    OriginalExchange: fields.exchange,
+    OriginalRoutingKey: fields.routingKey,
+  };
   const envelope: Envelope = {
-    id: properties.messageId || (id ?? crypto.randomUUID()),
+    id: properties.messageId || newId(),
     body: content,
-    headers,
-    exchange: known.OriginalExchange as string,
-    routingKey: known.OriginalRoutingKey as string,
-    deliveries: 1 + (own ? countIn(all["x-pump-deliveries"]) : 0) +
-      (fields.redelivered ? countIn(counted) || 1 : 0),
+    headers: kept(all),
+    exchange: route.OriginalExchange as string | undefined,
+    routingKey: route.OriginalRoutingKey as string | undefined,
+    deliveries: 1 + returns + (own ? countIn(all[DELIVERIES]) : 0),
     properties: {},
   };
   for (const name of KEPT) {
-    if (properties[name] !== undefined) {
-      envelope.properties![name] = properties[name];
-    }
+    if (properties[name] === undefined) continue;
+    envelope.properties![name] = properties[name];
   }
-  if (kept.some(([, value]) => typeof value !== "string")) {
-    const typed = Object.entries(headersOf(message, true)).filter((
-      [name, value],
-    ) =>
-      Object.hasOwn(headers, name) && !OURS.test(name) &&
-      !isDeepStrictEqual(value, headers[name])
-    );
-    if (typed.length > 0) envelope.typedHeaders = Object.fromEntries(typed);
-  }
+  if (mayBeInexact(envelope.headers)) readExactly(message, envelope);
   return {
     envelope,
     handledCount: own ? countIn(all.HandledCount) : 0,
     redeliveries: 0,
-    origin: own ? undefined : { ...known, ReplayCount: undefined },
+    origin: own ? undefined : { ...route, ReplayCount: undefined },
   };
 }
 
-function origin(
-  { exchange, routingKey }: Message["fields"],
-): Envelope["headers"] {
-  return { OriginalExchange: exchange, OriginalRoutingKey: routingKey };
+function kept(all: Table): Table {
+  const headers: Table = {};
+  for (const name in all) {
+    if (!NOT_KEPT.test(name)) put(headers, name, all[name]);
+  }
+  return headers;
+}
+
+/** Text is read exactly, and the types of our own counts don't matter. */
+function mayBeInexact(headers: Table): boolean {
+  for (const name in headers) {
+    if (typeof headers[name] === "string") continue;
+    if (!Number.isSafeInteger(headers[name]) || !OURS.test(name)) return true;
+  }
+  return false;
+}
+
+function readExactly(message: Message, envelope: Envelope): void {
+  const headers = kept(exactHeaders(message, "plain"));
+  const typed = Object.entries(kept(exactHeaders(message, "typed"))).filter(
+    ([name, value]) =>
+      !OURS.test(name) && !isDeepStrictEqual(value, headers[name]),
+  );
+  envelope.headers = headers;
+  if (typed.length > 0) envelope.typedHeaders = Object.fromEntries(typed);
 }
 
 /** Our headers count only on our own copies: others may forward them. */
-function isOwn(
-  topic: string,
-  headers: Envelope["headers"],
-  { exchange, routingKey }: Message["fields"],
-): boolean {
-  if (headers.OriginalTopic !== topic || exchange !== "") return false;
-  return routingKey === `${topic}.dlq` || "x-pump-deliveries" in headers ||
-    String(headers["x-first-death-queue"]).startsWith(`${topic}.retry.`) ||
-    ("ReplayCount" in headers && !("HandledCount" in headers));
+function isOwn(topic: string, { fields, properties }: Message): boolean {
+  const headers: Table = properties.headers ?? {};
+  if (headers.OriginalTopic !== topic || fields.exchange !== "") return false;
+  const isLetter = fields.routingKey === dlqOf(topic);
+  const wasReplayed = "ReplayCount" in headers && !("HandledCount" in headers);
+  const hasWaited = ["x-first-death-queue", "x-last-death-queue"].some((name) =>
+    String(headers[name]).startsWith(`${topic}.retry.`)
+  );
+  return isLetter || wasReplayed || hasWaited || DELIVERIES in headers;
 }

@@ -6,26 +6,34 @@ import type { Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import type { Receiver } from "../transport/receiver.ts";
 import { noop, type Session } from "../transport/session.ts";
-import { Connection, type RabbitMqOptions } from "./connection.ts";
+import {
+  channelFor,
+  Connection,
+  type RabbitMqOptions,
+  STALL_MS,
+} from "./connection.ts";
 import { QueueConsumer, type Reading } from "./consumer.ts";
 import { letterStore } from "./dead-letters.ts";
-import {
-  deadLetterQueue,
-  provision,
-  sourceQueue,
-  waitQueue,
-} from "./queues.ts";
+import { ReconnectingBroker } from "./errors.ts";
+import { unlessStalled } from "./link.ts";
+import { deadLetterQueue, sourceQueue, waitQueue } from "./queues.ts";
+import { type Binding, type RabbitMqName, Source } from "./source.ts";
 
-export type { RabbitMqOptions };
+export type { Binding, RabbitMqName, RabbitMqOptions };
 
-export async function connect(options: RabbitMqOptions): Promise<Transport> {
+export async function connect(
+  options: RabbitMqOptions,
+): Promise<Transport<RabbitMqName>> {
   const rabbit = await Connection.open(options);
-  return transportOn({
+  const { publisher } = rabbit;
+  return transportOn<RabbitMqName>({
     kind: "RabbitMQ",
-    send: (topic, envelope) => rabbit.publish(sourceQueue(topic), envelope),
+    send: (topic, envelope) => publisher.send(topic, envelope),
     sendCopy: (topic, copy) =>
-      rabbit.store({ ...sourceQueue(topic), accepts: "durable" }, copy),
-    receive: (receiver) => receive(rabbit, receiver),
+      publisher.store({ ...sourceQueue(topic), accepts: "durable" }, copy),
+    publish: (exchange, key, envelope) =>
+      publisher.publish(exchange, key, envelope),
+    receive: (receiver, name) => receive(rabbit, receiver, name),
     letters: (of) => letterStore(rabbit, of),
     close: () => rabbit.close(),
   });
@@ -34,13 +42,17 @@ export async function connect(options: RabbitMqOptions): Promise<Transport> {
 async function receive<T>(
   rabbit: Connection,
   receiver: Receiver<T>,
+  name: RabbitMqName,
 ): Promise<void> {
-  const { subscription } = receiver;
-  const { topic, delays, concurrency } = subscription;
+  const { topic, delays, concurrency, log } = receiver.subscription;
   // With as many again fetched ahead, a free handler never waits for the
   // broker.
-  const { prefetch = concurrency > 1 ? 2 * concurrency : 1 } = rabbit;
+  const { publisher, prefetch = concurrency > 1 ? 2 * concurrency : 1 } =
+    rabbit;
+  const broker = new ReconnectingBroker(rabbit.name);
+  const source = new Source(name, log);
   const dlq = deadLetterQueue(topic);
+  const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
 
   const handle: Reading["handle"] = (arrival, ack, signal) =>
     receiver.deliver({
@@ -52,22 +64,25 @@ async function receive<T>(
       // No nack: the consumer keeps it, and runs it again after the pause.
       dontAck: noop,
       // RabbitMQ's own dead-lettering can't carry a reason, so we copy.
-      copyToDlq: (copy) => rabbit.store(dlq, copy),
+      copyToDlq: (copy) => publisher.store(dlq, copy),
       // Nobody reads a wait queue. The copy expires there, back to the source.
-      copyToWaitQueue: (copy, ms) => rabbit.store(waitQueue(topic, ms), copy),
+      copyToWaitQueue: (copy, ms) =>
+        publisher.store(waitQueue(topic, ms), copy),
     }, signal);
 
-  const reading = {
-    ...subscription,
-    prefetch,
-    handle,
-    lanes: (session: Session) => receiver.lanes(session),
-    spent: new Set<string>(),
-  };
-  await receiver.stayConnected(rabbit, async (session) => {
-    const { connection, channel } = await rabbit.consumer(session);
-    const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
-    await provision(connection, [sourceQueue(topic), dlq, ...waits]);
-    await new QueueConsumer(rabbit, session, channel, reading).start();
-  });
+  async function open(session: Session): Promise<void> {
+    const connection = await (await rabbit.linkFor(session)).opened;
+    const traits = await source.prepare(connection, [dlq, ...waits]);
+    const channel = await channelFor(session, connection);
+    session.signal.throwIfAborted(); // Or we would wear messages for nothing.
+    const lanes = receiver.lanes(session);
+    const reading = { source, traits, prefetch, publisher, lanes, log, handle };
+    await new QueueConsumer(session, channel, reading).start(connection);
+    broker.hasWorked = true;
+  }
+
+  await receiver.stayConnected(
+    broker,
+    (session) => unlessStalled(open(session), session.signal, STALL_MS),
+  );
 }

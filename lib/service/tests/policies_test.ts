@@ -4,9 +4,16 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { deferMessageOnError, DontAckAction } from "../pump.ts";
+import { UnreachableError } from "../transport/public.ts";
 import { memoryLog } from "./fakes.ts";
 import { fail, newPlace, range, until } from "./harness.ts";
 import { OwnBroker } from "./own-brokers.ts";
+import {
+  addLetters,
+  orderIn,
+  rabbitmqctl,
+  startProxy,
+} from "./rabbitmq-tools.ts";
 import { rawRabbit } from "./raw.ts";
 
 const rabbit = new OwnBroker("rabbitmq");
@@ -67,45 +74,154 @@ test("don't-ack uses up no deliveries", async (place) => {
   assertEquals(receiver.bodies(), [...Array(30).fill("stuck"), "behind"]);
 });
 
-test("nor does one that outlasts the consumer timeout", async (place) => {
-  const args = { "x-queue-type": "quorum", "x-consumer-timeout": 500 };
+test("with deliveryLimit, the consumer timeout loses nothing", async (place) => {
+  const args = { "x-queue-type": "quorum", "x-consumer-timeout": 300 };
   await (await rawRabbit(place)).assertQueue(place.topic, { arguments: args });
-  await place.send("stuck", "behind");
+  await place.send("stuck");
   let stuck = true;
-  const receiver = await place.listen(() =>
-    stuck && Promise.reject(new DontAckAction())
+  const receiver = await place.listen(
+    () => stuck && Promise.reject(new DontAckAction()),
+    { deliveryLimit: 5 },
   );
-  await receiver.sees(80); // Time for more than six timeouts.
-  assertEquals(
-    receiver.lines.filter((line) => /^reconnecting.*timed out/.test(line))
-      .length,
-    2,
-  );
-  assertEquals(new Set(receiver.bodies()), new Set(["stuck"]));
+  await receiver.logs(/^reconnecting.*raise consumer_timeout/, 6);
+  await receiver.logs(/^moved .* used 3 of its delivery limit of 5/, 2);
+  await until("it", () => receiver.seen.at(-1).envelope.deliveries >= 7);
   stuck = false;
-  await until("the next", () => receiver.bodies().includes("behind"));
+  await place.send("next");
+  await until("the next", () => receiver.bodies().includes("next"));
 });
 
-test("looking uses up no deliveries, even when it is killed", async (place) => {
-  await place.fill(5);
-  const order = async () => (await place.dlq().list()).map(({ id }) => +id);
-  for (const _ of range(8)) {
-    const viewer = place.script("reject:dlq");
-    await viewer.prints(/^dead letter/, 5);
-    await viewer.stop("SIGKILL");
+test("deliveryLimit holds on our own queue too", async (place) => {
+  await place.send("stuck");
+  for (const n of range(8)) {
+    const stuck = () => Promise.reject(new DontAckAction());
+    const receiver = await place.listen(stuck, { deliveryLimit: 5 });
+    await receiver.sees(1);
+    await receiver.stop();
+    assertEquals(receiver.seen[0].envelope.deliveries, n);
   }
-  for (const _ of range(8)) {
-    assertEquals(await order(), range(5));
-    await assertRejects(
-      () => place.dlq().replay({ id: "9" }),
-      Error,
-      "has the id",
+});
+
+test("looking uses up no deliveries, with a lock or without", async (place) => {
+  await addLetters(place, 5);
+  const via = await userWith(place, { read: ".*", write: ".*" });
+  const lockless = via.deadLetters({ topic: place.topic });
+  for (const _ of range(6)) {
+    assertEquals((await place.letters(5, { quiet: 50 })).length, 5);
+    const absent = () => place.dlq().replay({ id: "9" });
+    await assertRejects(absent, Error, "has the id");
+    await Promise.all(
+      range(3).map(() =>
+        lockless.list().catch((e) => assertMatch(e.message, /^close dlq first/))
+      ),
     );
+  }
+  assertEquals((await orderIn(place)).sort(), range(5));
+});
+
+test("a user who may only read wears no letter", async (place) => {
+  await addLetters(place, 3);
+  const via = await userWith(place, { read: ".*" });
+  const dlq = via.deadLetters({ topic: place.topic, log: memoryLog() });
+  for (const _ of range(2)) {
+    for (
+      const call of [dlq.list, dlq.status, dlq.replay, () => dlq.watch(fail)]
+    ) {
+      await assertRejects(call, Error, "the write permission on amq.default");
+    }
+  }
+  assertEquals(await dlq.purge({ limit: 1 }), 1);
+  const channel = await rawRabbit(place);
+  const { fields } = await channel.get(`${place.topic}.dlq`, { noAck: true });
+  assertEquals([fields.redelivered, fields.messageCount], [false, 1]);
+
+  // A classic queue counts no deliveries, so there is nothing to publish.
+  await channel.deleteQueue(`${place.topic}.dlq`);
+  await channel.assertQueue(`${place.topic}.dlq`);
+  await addLetters(place, 3);
+  for (const _ of range(2)) assertEquals((await dlq.status()).letters, 3);
+});
+
+test("an alarm is named, wears no letter, and holds no socket", async (place) => {
+  await addLetters(place, 5);
+  const proxy = await startProxy(place);
+  const via = await place.connect({ url: proxy.url });
+  await via.send(place.topic, { body: "before" });
+  await using alarm = new AsyncDisposableStack();
+  alarm.defer(() => rabbitmqctl(rabbit, "set_disk_free_limit", "1"));
+  await rabbitmqctl(rabbit, "set_disk_free_limit", "1000000GB");
+
+  const sending = place.send("late").catch((error) => error.message);
+  const remedy = /alarm \(low on disk\).*free disk space/;
+  for (const _ of range(7)) {
+    assertMatch(
+      (await assertRejects(() => orderIn(place), Error)).message,
+      remedy,
+    );
+  }
+  assertEquals(await place.dlq().purge({ limit: 1 }), 1);
+  const cut = assertRejects(
+    () => via.send(place.topic, { body: "blocked" }),
+    Error,
+  );
+  assertMatch(await sending, remedy);
+  await Promise.all([via.close(), cut]);
+  await until("no socket", () => proxy.open.size === 0);
+
+  await alarm.disposeAsync();
+  assertEquals(await orderIn(place), [2, 3, 4, 5]);
+});
+
+test("a vhost that is down, or a login that fails, is waited for", async (place) => {
+  const name = place.topic;
+  const user = (password) =>
+    rabbit.manage(`users/${name}`, { password, tags: "" });
+  await user("secret");
+  await rabbit.manage(`vhosts/${name}`, {});
+  const all = { configure: ".*", write: ".*", read: ".*" };
+  await rabbit.manage(`permissions/${name}/${name}`, all);
+  const proxy = await startProxy(place);
+  const { host } = new URL(proxy.url);
+  const via = await place.connect({
+    url: `amqp://${name}:secret@${host}/${name}`,
+  });
+  const receiver = await place.listen(() => {}, { via });
+
+  const stop = `rabbit_vhost_sup_sup:stop_and_delete_vhost(<<"${name}">>).`;
+  await rabbitmqctl(rabbit, "eval", stop);
+  await receiver.logs(/^reconnecting.*virtual host/, 2);
+  await rabbitmqctl(rabbit, "restart_vhost", "--vhost", name);
+  await receiver.logs(/^waiting/, 2);
+
+  await user("changed");
+  proxy.reset();
+  await receiver.logs(/^reconnecting.*password/);
+  await rabbit.manage(`permissions/${name}/${name}`, { ...all, read: "^$" });
+  await user("secret");
+  await receiver.logs(/^reconnecting.*read access/);
+  await rabbit.manage(`permissions/${name}/${name}`, all);
+  await receiver.logs(/^waiting/, 3);
+  await via.send(place.topic, { body: "a" });
+  await receiver.sees(1);
+});
+
+test("a wrong login or vhost fails the first connect", async (place) => {
+  const wrong = {
+    "check the user name and the password": `amqp://guest:no@${rabbit.where}`,
+    "the virtual host doesn't exist": `${place.options.url}/nowhere`,
+  };
+  for (const [said, url] of Object.entries(wrong)) {
+    const error = await assertRejects(
+      () => place.connect({ url }),
+      Error,
+      said,
+    );
+    assert(!(error instanceof UnreachableError));
   }
 });
 
 test("the permissions that the manual lists are enough", async (place) => {
-  const ours = `^${place.topic}(\\.dlq|\\.retry\\.\\d+)?$`;
+  const ours = `^${place.topic}(\\.dlq(\\.lock)?|\\.retry\\.\\d+)?$`;
   const via = await userWith(place, {
     configure: ours,
     read: ours,

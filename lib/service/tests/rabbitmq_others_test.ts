@@ -9,9 +9,7 @@ import {
   DontAckAction,
   rejectMessageOnError,
 } from "../pump.ts";
-import { Connection } from "../rabbitmq/connection.ts";
-import { text } from "./fakes.ts";
-import { fail, greeting, range, sleep, testOn, until } from "./harness.ts";
+import { fail, range, testOn, until } from "./harness.ts";
 import { rawRabbit } from "./raw.ts";
 
 const test = (name, body) => testOn(["rabbitmq"], name, body);
@@ -68,6 +66,7 @@ test("a DLQ or wait queue that would lose copies is refused", async (place) => {
       "could lose messages",
     );
     assert(message.includes(`${place.topic}.${suffix}`));
+    assertMatch(message, /delete it, and start again/);
   }
 });
 
@@ -140,11 +139,10 @@ test("a number in a header keeps its value and its type", async (place) => {
     contentType: "application/json",
     contentEncoding: "",
   };
-  const sample = place.task("reject:receive");
-  await sample.prints(/^waiting/);
-  channel.sendToQueue(place.topic, Buffer.from(greeting(5)), options);
-  await sample.prints(/^rejected/);
-  await sample.stop();
+  const first = await place.listen(rejectMessageOnError(fail));
+  channel.sendToQueue(place.topic, Buffer.from("a"), options);
+  await first.logs(/^rejected/);
+  await first.stop();
   await place.dlq().list();
   await place.dlq().replay();
   const receiver = await place.listen(deferMessageOnError(fail));
@@ -206,61 +204,117 @@ test("a message that kills the process can be rejected on its count", async (pla
   await place.worker({ delays: [] }).prints(/^rejected .*delivered 8 times/);
 });
 
-test("restarts use up no delivery limit, and keep the order", async (place) => {
-  const args = { "x-queue-type": "quorum", "x-delivery-limit": 2 };
-  await (await rawRabbit(place)).assertQueue(place.topic, { arguments: args });
-  await place.send("stuck", "behind");
-  const stuck = () => Promise.reject(new DontAckAction());
-  for (const _ of range(2)) {
-    const receiver = await place.listen(stuck);
-    await receiver.sees(1);
-    await receiver.stop();
+test("a reply reaches an exclusive queue, and makes none", async (place) => {
+  const { topic, broker } = place;
+  const [asker, other] = [await rawRabbit(place), await rawRabbit(place)];
+  const replies = [];
+  const keep = ({ content }) => replies.push(`${content}`);
+  const queues = ["amq.rabbitmq.reply-to"];
+  for (const name of ["", `${topic}.a`, `${topic}.b`]) {
+    queues.push((await asker.assertQueue(name, { exclusive: true })).queue);
   }
-  // Its spare is now behind the other, but it is still handled first, and once.
-  const third = await place.listen(({ attempt, body }) =>
-    body === "stuck" && attempt < 4 && stuck()
-  );
-  await third.sees(5);
-  await sleep(500);
-  await third.stop();
-  assertEquals(third.bodies(), [...Array(4).fill("stuck"), "behind"]);
+  for (const replyTo of queues) {
+    await asker.consume(replyTo, keep, { noAck: true });
+  }
+  const receiver = await place.listen();
+  for (const replyTo of queues) {
+    asker.sendToQueue(topic, Buffer.of(), { replyTo });
+  }
+  await receiver.sees(4);
+  const names = receiver.seen.map((m) => m.envelope.properties.replyTo);
+  // The last has no reply before its client goes.
+  for (const name of names.slice(0, 3)) await broker.send(name, { body: "hi" });
+  const stranger = await place.connect(); // It has not seen the request.
+  await stranger.send(names[2], { body: "hi" });
+  await until("the replies", () => replies.length === 4);
 
-  await place.send(...range(20));
-  for (const _ of range(9)) {
-    const receiver = await place.listen(stuck, { concurrency: 10 });
-    await receiver.sees(20);
-    await sleep(100);
-    await receiver.stop();
+  await new Promise((closed) => asker.connection.close(closed));
+  for (const name of names.slice(1)) {
+    await until("its queue to go", async () => {
+      const channel = (await rawRabbit(place)).on("error", () => {});
+      return channel.checkQueue(name).catch((e) => /no queue/.test(e.message));
+    });
   }
-  const last = await place.listen(rejectMessageOnError(fail), {
-    concurrency: 10,
-  });
-  await last.logs(/^rejected/, 20);
-  const bodies = (await place.letters(20)).map(({ body }) => +text(body));
-  assertEquals(bodies.sort((a, b) => a - b), range(20));
+  const late = [...names.slice(1).map((n) => [broker, n]), [
+    stranger,
+    names[2],
+  ]];
+  for (const [via, name] of [...late, ...late]) {
+    await assertRejects(
+      () => via.send(name, { body: "hi" }),
+      Error,
+      "has gone",
+    );
+  }
+  for (const name of names.slice(2)) {
+    await other.assertQueue(name, { exclusive: true }); // The name is free.
+  }
 });
 
-test("a spare whose confirm is lost is acked with its message", async (place) => {
-  await place.send("worn");
+test("bindings bring messages, and publish says if none took one", async (place) => {
+  const { topic, broker } = place;
+  const exchange = `${topic}.events`;
+  const bindings = [{ exchange, pattern: "order.*" }];
+  await assertRejects(
+    () => place.start(fail, { bindings }).done,
+    Error,
+    `the exchange ${exchange} doesn't exist`,
+  );
   const channel = await rawRabbit(place);
-  for (const _ of range(2)) {
-    channel.nack(await until("it", () => channel.get(place.topic)));
+  await channel.assertExchange(exchange, "topic");
+  place.stack.defer(() => channel.deleteExchange(exchange));
+  const receiver = await place.listen(() => {}, { bindings });
+
+  const routes = [[exchange, "order.paid"], [exchange, "x"], [
+    `${topic}.no`,
+    "",
+  ]];
+  const results = await Promise.allSettled(
+    range(30).map((n) => broker.publish(...routes[n % 3], { body: `${n}` })),
+  );
+  results.forEach(({ reason }, i) => {
+    const expected = [/no queue is bound/, /no exchange/, /^$/][i % 3];
+    assertMatch(reason?.message ?? "", expected);
+  });
+  await receiver.sees(10);
+
+  await channel.deleteQueue(topic);
+  await receiver.logs(/^created the queue .* again/);
+  await receiver.logs(/^waiting/, 2);
+  await broker.publish(exchange, "order.sent", { body: "last" });
+  await receiver.sees(11);
+  assertEquals(receiver.bodies(), [
+    ...range(10).map((n) => `${3 * n}`),
+    "last",
+  ]);
+  assertEquals(receiver.seen[10].envelope.routingKey, "order.sent");
+});
+
+test("twins that are routed apart are told apart", async (place) => {
+  const { topic, broker } = place;
+  const channel = await rawRabbit(place);
+  await channel.assertQueue(topic);
+  await channel.bindQueue(topic, "amq.headers", "", { to: topic });
+  const results = await Promise.allSettled(
+    [topic, "nobody", topic, "nobody"].map((to) =>
+      broker.publish("amq.headers", "", { id: "1", body: "", headers: { to } })
+    ),
+  );
+  assertEquals(results.map(({ status }) => status[0]).join(""), "frfr");
+});
+
+test("a slip in RabbitMQ's own options is refused", async (place) => {
+  const slips = [
+    [{ bindings: { exchange: "a", pattern: "" } }, "must be a list"],
+    [{ bindings: [{ exchange: "a", routingKey: "b" }] }, "unknown option"],
+    [{ bindings: [{ exchange: "a" }] }, "pattern must be text"],
+    [{ bindings: [{ exchange: "", pattern: "" }] }, "exchange must be a name"],
+    [{ deliveryLimit: 0 }, "deliveryLimit must be a whole number"],
+  ];
+  for (const [more, mistake] of slips) {
+    await assertRejects(() => place.start(fail, more).done, Error, mistake);
   }
-  const { store } = Connection.prototype;
-  place.stack.defer(() => Connection.prototype.store = store);
-  Connection.prototype.store = async function (...given) {
-    await store.apply(this, given);
-    const ready = async () =>
-      (await channel.checkQueue(place.topic)).messageCount;
-    await until("the spare to leave", async () => await ready() === 0);
-    await sleep(300);
-    throw new Error("the connection broke");
-  };
-  const first = await place.listen(() => {}, { concurrency: 2 });
-  await first.sees(1);
-  await first.stop();
-  await place.send("next");
-  const second = await place.listen();
-  await second.sees(1);
-  assertEquals([first.bodies(), second.bodies()], [["worn"], ["next"]]);
+  const key = "k".repeat(256);
+  const publish = () => place.broker.publish("amq.topic", key, { body: "" });
+  await assertRejects(publish, Error, "255 bytes");
 });

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: MIT
+
+// One pass over the letters that are in a DLQ.
+//
+// RabbitMQ can't browse a queue: to see a letter, we must take it. A classic
+// queue takes it back unharmed. A quorum queue counts that as a delivery, and a
+// policy that we can't read may drop the letter after a few. So there we renew
+// each letter that stays: copy it to the back, then ack it. Once all have gone
+// round, they are in their old order. We hold two hands at most, which is all
+// that a kill can wear, and the next pass renews those first.
+
+import type { Message } from "amqplib";
+import type { Envelope } from "../envelope.ts";
+import { errorText, type Log } from "../report.ts";
+import { dlqOf } from "../transport/contract.ts";
+import type { Pass } from "../transport/dead-letters.ts";
+import type { Session } from "../transport/session.ts";
+import { NackedError } from "./confirms.ts";
+import { BusyError } from "./dlq-lock.ts";
+import type { DlqReader } from "./dlq-reader.ts";
+import type { DlqWriter } from "./dlq-writer.ts";
+import { Letter, withRoute } from "./letter.ts";
+import { unlessStalled } from "./link.ts";
+
+const HAND = 200;
+/** A hand that takes longer to choose from is too much to risk on a kill. */
+const QUICK_MS = 100;
+/** How long a pass that has been told to stop waits for each answer. */
+const STALL_MS = 10_000;
+
+export interface Task {
+  pass: Pass;
+  /** Without it the pass only looks, and chooses nothing. */
+  removes?: boolean;
+  replayOf?: (letter: Envelope) => Envelope;
+}
+
+export interface Tools {
+  session: Session;
+  topic: string;
+  log: Log;
+  reader: DlqReader;
+  /** There is one if the pass renews or replays. */
+  writer?: DlqWriter;
+  renews: boolean;
+}
+
+export class DlqPass {
+  removed = 0;
+  readonly #task: Task;
+  readonly #tools: Tools;
+  readonly #dlq: string;
+  /** Once a letter has gone round, the rest must follow to keep the order. */
+  #state: "in place" | "going round" | "finishing" = "in place";
+  #handSize = HAND;
+  #offered = 0;
+
+  constructor(task: Task, tools: Tools) {
+    this.#task = task;
+    this.#tools = tools;
+    this.#dlq = dlqOf(tools.topic);
+    // Here we hold letters while the caller's condition runs, however slow.
+    if (task.removes && task.pass.filtered) this.#handSize = 1;
+  }
+
+  async run(): Promise<void> {
+    const { reader, topic } = this.#tools;
+    try {
+      if (this.#wantsMore()) {
+        await this.#ask(reader.readAhead(this.#nextSize()));
+      }
+      for (let hand = reader.nextHand(); hand; hand = reader.nextHand()) {
+        const letters = hand.map((message) => new Letter(topic, message));
+        if (this.#task.removes) await this.#removeFrom(letters);
+        else await this.#lookAt(letters);
+        if (!this.#wantsMore() && this.#mayLeave([])) break;
+        await this.#ask(reader.readAhead(this.#nextSize()));
+      }
+    } catch (error) {
+      if (error instanceof BusyError) await this.#makeWay();
+      throw error;
+    } finally {
+      await this.#ask(reader.close()).catch(() => {});
+    }
+  }
+
+  /** Renews first, so that whatever the caller does can't wear these letters. */
+  async #lookAt(letters: Letter[]): Promise<void> {
+    const { limit, filtered } = this.#task.pass;
+    const isLast = !filtered && this.#offered + letters.length >= limit;
+    await this.#settle([], letters, isLast);
+    for (const letter of letters) await this.#choose(letter);
+  }
+
+  async #removeFrom(letters: Letter[]): Promise<void> {
+    const [leaving, staying]: Letter[][] = [[], []];
+    const started = Date.now();
+    for (const letter of letters) {
+      (await this.#choose(letter) ? leaving : staying).push(letter);
+    }
+    const quick = Date.now() - started < QUICK_MS;
+    this.#handSize = quick
+      ? Math.min(2 * this.#handSize, HAND)
+      : Math.ceil(this.#handSize / 4);
+    await this.#settle(leaving, staying, false);
+  }
+
+  async #choose(letter: Letter): Promise<boolean> {
+    if (!this.#wantsMore()) return false;
+    this.#offered++;
+    try {
+      return await this.#task.pass.choose(letter.shown());
+    } catch (error) {
+      this.#tools.session.fail(error); // The letters are put in order first.
+      return false;
+    }
+  }
+
+  /** Stores the copies of one hand while the next arrives, and then acks it. */
+  async #settle(
+    leaving: Letter[],
+    staying: Letter[],
+    isLast: boolean,
+  ): Promise<void> {
+    const { reader } = this.#tools;
+    const ends = (): boolean =>
+      (isLast || !this.#wantsMore()) && this.#mayLeave(staying);
+    const reading = ends() ? undefined : reader.readAhead(this.#nextSize());
+    const read = Promise.allSettled([reading]);
+
+    const stored: Letter[] = [];
+    try {
+      const refused = await this.#replay(leaving, stored);
+      this.removed += stored.length;
+      staying = [...refused, ...staying];
+      if (this.#tools.renews && !ends()) {
+        await this.#renew(staying, stored, read);
+      }
+    } finally {
+      await this.#ask(read);
+      await this.#ask(reader.ack(stored.map(({ message }) => message)));
+    }
+    await reading;
+  }
+
+  /** Adds those that may leave to `stored`, and gives back the others. */
+  async #replay(letters: Letter[], stored: Letter[]): Promise<Letter[]> {
+    const { replayOf } = this.#task;
+    const { session, topic } = this.#tools;
+    if (!replayOf) stored.push(...letters);
+    if (!replayOf || letters.length === 0) return [];
+    const copies = letters.map((letter) => withRoute(replayOf(letter.shown())));
+    const failed = await this.#store(topic, letters, copies, stored);
+    if (failed.size > 0) {
+      session.lose(notStored(topic, [...failed.values()][0]));
+    }
+    return [...failed.keys()];
+  }
+
+  /** Adds each letter to `stored` once its copy is at the back of the DLQ. */
+  async #renew(
+    letters: Letter[],
+    stored: Letter[],
+    read?: Promise<unknown>,
+  ): Promise<void> {
+    const { reader } = this.#tools;
+    while (letters.length > 0) {
+      this.#noteGoingRound();
+      const copies = letters.map((letter) => letter.renewed(reader.mark));
+      const failed = await this.#store(this.#dlq, letters, copies, stored);
+      if (failed.size === 0) return;
+      const errors = [...failed.values()];
+      const other = errors.find((error) => !(error instanceof NackedError));
+      await this.#ask(Promise.resolve(read));
+      if (other || !await this.#ask(reader.makeRoom(HAND))) {
+        throw notStored(this.#dlq, other ?? errors[0]);
+      }
+      letters = [...failed.keys()];
+    }
+  }
+
+  /** Resolves with the letters whose copies were not stored, and why. */
+  async #store(
+    queue: string,
+    letters: Letter[],
+    copies: Envelope[],
+    stored: Letter[],
+  ): Promise<Map<Letter, unknown>> {
+    const renewing = queue === this.#dlq;
+    const storing = this.#tools.writer!.store(queue, copies, { renewing });
+    const failed = new Map<Letter, unknown>();
+    for (const [i, result] of (await this.#ask(storing)).entries()) {
+      if (result.status === "fulfilled") stored.push(letters[i]);
+      else failed.set(letters[i], result.reason);
+    }
+    return failed;
+  }
+
+  /** Another reader has come. Letters that are worn must not simply go back. */
+  async #makeWay(): Promise<void> {
+    const { reader, topic, renews } = this.#tools;
+    for (let hand = reader.nextHand(); hand; hand = reader.nextHand()) {
+      if (!renews || !hand.some(isWorn)) continue;
+      const letters = hand.map((message) => new Letter(topic, message));
+      const copies = letters.map((letter) => letter.renewed(reader.mark));
+      const stored: Letter[] = [];
+      await this.#store(this.#dlq, letters, copies, stored);
+      await this.#ask(reader.ack(stored.map(({ message }) => message)));
+    }
+  }
+
+  #noteGoingRound(): void {
+    const { session, log } = this.#tools;
+    if (this.#state === "in place") this.#state = "going round";
+    const more = this.#tools.reader.ahead.length > 0;
+    if (!session.signal.aborted || !more || this.#state === "finishing") return;
+    this.#state = "finishing";
+    log.info(`stopping, once the letters in ${this.#dlq} are back in order`);
+  }
+
+  #wantsMore(): boolean {
+    return !this.#tools.session.signal.aborted && !this.#task.pass.enough();
+  }
+
+  /** Whether what we hold can just go back, with no harm to it or the order. */
+  #mayLeave(staying: Letter[]): boolean {
+    const { renews, reader } = this.#tools;
+    if (!renews) return true;
+    return this.#state === "in place" && !reader.ahead.some(isWorn) &&
+      !staying.some(({ message }) => isWorn(message));
+  }
+
+  /** With a limit and no filter, we need take no more than the limit. */
+  #nextSize(): number {
+    const { limit, filtered } = this.#task.pass;
+    if (!this.#wantsMore()) return HAND;
+    const needed = filtered ? Infinity : limit - this.#offered;
+    const exact = needed > 0 && this.#state === "in place";
+    return exact ? Math.min(this.#handSize, needed) : this.#handSize;
+  }
+
+  #ask<T>(answer: Promise<T>): Promise<T> {
+    return unlessStalled(answer, this.#tools.session.signal, STALL_MS);
+  }
+}
+
+const isWorn = ({ fields }: Message): boolean => fields.redelivered;
+
+function notStored(queue: string, cause: unknown): Error {
+  const text =
+    `a letter's copy was not stored in ${queue}, so the letter stays`;
+  return new Error(`${text}: ${errorText(cause)}`, { cause });
+}
