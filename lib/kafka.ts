@@ -33,7 +33,6 @@ export async function createTopics(
   return all.filter((topic) => topic === `${source}.retry.${delayOf(topic)}`);
 }
 
-/** The delay in a retry topic's name, in ms. */
 export const delayOf = (topic: string): number =>
   Number(topic.match(/\.retry\.(\d+)$/)?.[1] ?? 0);
 

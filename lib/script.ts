@@ -39,10 +39,10 @@ export function fail(error: unknown, exitCode = 1): never {
 }
 
 let stop: () => unknown = () => {};
+let stoppedAt: number | undefined;
 /** On Ctrl-C, waits for `finish` and exits. A second Ctrl-C doesn't wait. */
 export const onCtrlC = (finish: () => unknown): void => void (stop = finish);
 
-let stoppedAt: number | undefined;
 function interrupt(): void {
   if (!stoppedAt) Promise.try(stop).catch(() => {}).then(() => Deno.exit(0));
   stoppedAt ??= Date.now(); // Under `deno task`, one Ctrl-C arrives twice.

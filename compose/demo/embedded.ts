@@ -6,7 +6,6 @@
 import { connect } from "../../lib/service/embedded/transport.ts";
 import * as pump from "../../lib/service/pump.ts";
 import * as script from "../../lib/script.ts";
-import { run } from "../../lib/service/command/run.ts";
 import { letterText } from "../../lib/service/text.ts";
 import { DELAYS as delays, type Sample } from "./story.ts";
 
@@ -35,8 +34,15 @@ const handler = wrap(
   },
 );
 
-script.onCtrlC(() => new Promise(() => {})); // `run` sees to that.
-await run(async (signal) => {
+const stop = new AbortController();
+const done = play(stop.signal);
+script.onCtrlC(() => {
+  stop.abort();
+  return done;
+});
+await done;
+
+async function play(signal: AbortSignal): Promise<void> {
   await using queue = await connect({ path: Deno.env.get("QUEUE_FILE")! });
   if (role === "receive") {
     await queue.receive({ topic, parse, handler, delays, log, signal });
@@ -48,4 +54,4 @@ await run(async (signal) => {
       log.info(`sent ${text} as ${await queue.send(topic, { body })}`);
     }
   }
-});
+}

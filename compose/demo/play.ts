@@ -30,8 +30,10 @@ export async function setScene(
     start(role, ...args) {
       const options = { onLine: (line: Line) => onLine?.(role, line) };
       const flags = ["--topic", topic, ...args];
+      // A sender ends by itself, which it can't while it listens to its input.
+      const run = role === "send" ? runToItsEnd : Script.run;
       const script = stage === "embedded"
-        ? Script.run([
+        ? run([
           "--allow-env=QUEUE_*",
           "--allow-read",
           "--allow-write",
@@ -44,7 +46,7 @@ export async function setScene(
             QUEUE_PART: `${sample}:${role}`,
           },
         })
-        : Script.run(
+        : run(
           [...argumentsOf(`${stage}:${sample}:${role}`), ...flags],
           options,
         );
@@ -58,6 +60,9 @@ export async function setScene(
     },
   };
 }
+
+const runToItsEnd: typeof Script.run = (args, options) =>
+  new Script(["run", ...args], options);
 
 export async function play(
   scene: Scene,

@@ -32,6 +32,8 @@ export interface InOrderOptions<T> {
   key: (message: Message<T>) => string;
   /** The subscription's own, for a parked message is stored as bytes. */
   parse: PumpOptions<T>["parse"];
+  /** The subscription's own too, if it has one. */
+  tombstone?: PumpOptions<T>["tombstone"];
   /** The time between retries of every key, or 0 for none. Default: 60 s. */
   retryEvery?: number;
   /** Failures, the first included, before giving up. Default: no limit. */
@@ -58,7 +60,7 @@ export interface InOrder<T> extends Handler<T> {
 
 const OPTIONS = [
   ...["path", "key", "parse", "retryEvery", "maxTries", "maxParked", "giveUp"],
-  "log",
+  ...["tombstone", "log"],
 ];
 
 export function inOrder<T>(
@@ -68,7 +70,9 @@ export function inOrder<T>(
   checkOptions("inOrder", options, OPTIONS);
   const { path, key: keyOf, parse, giveUp, maxTries = Infinity } = options;
   const { retryEvery = 60_000, maxParked = 10_000 } = options;
-  checkFunctions({ handler, key: keyOf, parse, ...giveUp && { giveUp } });
+  const { tombstone } = options;
+  checkFunctions({ handler, key: keyOf, parse });
+  checkFunctions({ ...giveUp && { giveUp }, ...tombstone && { tombstone } });
   checkWhole("retryEvery", retryEvery);
   if (maxTries !== Infinity) checkWhole("maxTries", maxTries, 1);
   checkWhole("maxParked", maxParked, 1);
@@ -83,7 +87,7 @@ export function inOrder<T>(
     const envelope = clone(message.envelope); // The handler may change its own.
     const parkable = { id: message.id, topic: message.topic, envelope };
     const key = String(keyOf(message));
-    await gate.pass(key, envelope, async () => {
+    await gate.pass(key, parkable, async () => {
       if (parking.keys().has(key)) {
         if (guard(() => parking.has(parkable))) return;
         guard(() => park(key, parkable));
@@ -108,6 +112,9 @@ export function inOrder<T>(
     if (parking.count() >= maxParked) {
       throw new Error(`${maxParked} messages are parked already`);
     }
+    if (!message.envelope.body && !tombstone) {
+      throw new Error("give inOrder the subscription's tombstone too");
+    }
     parking.add(key, message);
     return parking.first(key)!;
   }
@@ -127,13 +134,15 @@ export function inOrder<T>(
       const finished = watchIfSlow(id, log);
       try {
         const envelope = clone(next.envelope);
-        const body = await parse(clone(next.envelope.body!), envelope);
+        const body = envelope.body
+          ? await parse(clone(envelope.body), envelope)
+          : await tombstone!(envelope);
         await handler({
           id,
           topic,
           body,
           attempt: tries + 1,
-          deferrals: 0,
+          deferrals: tries,
           envelope,
           signal,
         });

@@ -2,25 +2,38 @@
 
 // Keeps one key's messages in order when the receiver runs several at once.
 
-import { createHash } from "node:crypto";
-import { actionOf, DontAckAction, type Envelope } from "../pump.ts";
+import { actionOf, DontAckAction } from "../pump.ts";
+import { identityOf, type Parkable } from "./parking.ts";
+
+/** A message that was not acked. Its times are counts of calls to the gate. */
+interface Unacked {
+  seenAt: number;
+  turnedAway: number;
+  /** When it last checked that those ahead of it still come. */
+  checkedAt: number;
+}
+
+/**
+ * Messages that were not acked come again in turn. So one that has missed this
+ * many rounds is no longer ours: it has expired, or a reconnect has moved it.
+ */
+const ROUNDS = 3;
 
 export class KeyGate {
   /** For each key in use, the end of its last step. */
   readonly #busy = new Map<string, Promise<void>>();
-  /** For each key, the bodies that were not acked, in the order to keep. */
-  readonly #unacked = new Map<string, string[]>();
+  /** For each key, what was not acked, by identity and in the order to keep. */
+  readonly #lines = new Map<string, Map<string, Unacked>>();
+  #now = 0;
 
-  /**
-   * Runs `step` after the key's earlier ones, unless one of those must return.
-   */
+  /** Runs `step` after the key's earlier ones, unless one must come again. */
   pass(
     key: string,
-    { body }: Envelope,
+    message: Parkable,
     step: () => Promise<void>,
   ): Promise<void> {
     const passing = Promise.resolve(this.#busy.get(key))
-      .then(() => this.#inTurn(key, body, step));
+      .then(() => this.#inTurn(key, message, step));
     const done = passing.catch(() => {}).then(() => {
       if (this.#busy.get(key) === done) this.#busy.delete(key);
     });
@@ -30,26 +43,52 @@ export class KeyGate {
 
   async #inTurn(
     key: string,
-    body: Envelope["body"],
+    message: Parkable,
     step: () => Promise<void>,
   ): Promise<void> {
-    // By its body, for a message with no id gets a new one at each delivery.
-    const print = (): string =>
-      createHash("sha256").update(body ?? "").digest("hex");
-    const line = this.#unacked.get(key) ?? [];
-    if (line.length > 0 && line[0] !== print()) {
-      if (!line.includes(print())) line.push(print());
+    if (this.#lines.has(key) && !this.#isFirst(key, message)) {
       throw new DontAckAction("an earlier message with its key is not acked");
     }
-    line.shift();
     try {
       await step();
     } catch (error) {
-      if (actionOf(error) === "don't ack") line.unshift(print());
+      if (actionOf(error) === "don't ack") this.#join(key, message);
+      else this.#leave(key, message);
       throw error;
-    } finally {
-      if (line.length > 0) this.#unacked.set(key, line);
-      else this.#unacked.delete(key);
     }
+    this.#leave(key, message);
+  }
+
+  #isFirst(key: string, message: Parkable): boolean {
+    const own = this.#join(key, message);
+    const line = this.#lines.get(key)!;
+    const isFirst = (): boolean => line.values().next().value === own;
+    if (isFirst()) return true;
+    if (own.turnedAway++ < ROUNDS) return false;
+    for (const [identity, ahead] of line) {
+      if (ahead === own || ahead.seenAt > own.checkedAt) break;
+      line.delete(identity);
+    }
+    own.turnedAway = 1;
+    own.checkedAt = this.#now;
+    return isFirst();
+  }
+
+  /** Puts it at the end of the key's line, unless it has a place there. */
+  #join(key: string, message: Parkable): Unacked {
+    const line = this.#lines.get(key) ?? new Map<string, Unacked>();
+    const identity = identityOf(message);
+    const now = ++this.#now;
+    const own = line.get(identity) ??
+      { seenAt: now, turnedAway: 0, checkedAt: now };
+    own.seenAt = now;
+    this.#lines.set(key, line.set(identity, own));
+    return own;
+  }
+
+  #leave(key: string, message: Parkable): void {
+    const line = this.#lines.get(key);
+    line?.delete(identityOf(message));
+    if (line?.size === 0) this.#lines.delete(key);
   }
 }

@@ -157,7 +157,7 @@ export class Parking {
 }
 
 /** The body counts too, since a careless sender may use one id twice. */
-function identityOf({ id, topic, envelope }: Parkable): string {
+export function identityOf({ id, topic, envelope }: Parkable): string {
   const hash = createHash("sha256").update(JSON.stringify([topic, id]));
   return hash.update(envelope.body ?? "").digest("hex");
 }

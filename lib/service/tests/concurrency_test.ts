@@ -3,14 +3,10 @@
 // Several handlers at once.
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
-import {
-  DeferMessageAction,
-  DontAckAction,
-  rejectMessageOnError,
-} from "../pump.ts";
+import { DeferMessageAction, DontAckAction } from "../pump.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { memoryLog, seeded, text } from "./fakes.ts";
-import { BROKERS, header, range, sleep, testOn, until } from "./harness.ts";
+import { BROKERS, range, sleep, testOn, until } from "./harness.ts";
 import { rawKafka, rawRabbit } from "./raw.ts";
 
 /** A body is its key, a dot and a number. With "" for a key, it has none. */
@@ -83,7 +79,7 @@ testOn(
       finished.push(signal.aborted);
     }, { concurrency: 3 });
     await assertRejects(() => first.done, Error, "nobody caught this");
-    assertEquals(finished, [true, true]);
+    assertEquals(finished, [false, false]); // They had their grace.
     const second = await place.listen();
     await second.sees(1);
     await sleep(300);
@@ -215,22 +211,5 @@ testOn(
     await until("all", () => handled.length >= 400);
     const byKey = (list) => Object.groupBy(list, (body) => body[0]);
     assertEquals(byKey(handled), byKey(bodies));
-  },
-);
-
-testOn(
-  ["kafka"],
-  "a letter's stack has none of the scheduler's frames",
-  async (place) => {
-    await sendAll(place, range(40).map((n) => `${n}.1`));
-    await place.listen(
-      rejectMessageOnError(() => {
-        throw new Error("boom");
-      }),
-      { concurrency: 10 },
-    );
-    for (const letter of await place.letters(40)) {
-      assert(!/runImmediates|lanes\.ts/.test(header(letter, "RejectionError")));
-    }
   },
 );

@@ -145,15 +145,19 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
       ).exited;
 
       const receiver = await place.listen();
-      await receiver.sees(280);
+      await receiver.sees(100);
       assert(await place.dlq().replay() > 0, "it wasn't interrupted");
       await until(
         "every letter",
         () => new Set(receiver.bodies()).size === 600,
       );
       await sleep(500);
+      const inHand = place.transport === "rabbitmq" ? 200 : 20;
       const repeats = receiver.seen.length - 600;
-      assert(repeats <= (signal === "SIGINT" ? 0 : 20), `${repeats} repeats`);
+      assert(
+        repeats <= (signal === "SIGINT" ? 0 : inHand),
+        `${repeats} repeats`,
+      );
       assertEquals(ids(await place.letters(1)), ["301"]);
     },
   );

@@ -23,11 +23,16 @@ testOn(
       [[{ id: 1 }], "id must be text: got 1"],
       [[{ where: undefined }], "where must be a function"],
       [[() => false], "got a value of type function"],
-      [[{}], "with id or where"],
+      [[{}], "with id, where or limit"],
+      [[{ limit: undefined }], "limit must be a whole number from 1"],
+      [[{ limit: 0 }], "limit must be a whole number from 1"],
+      [[{ limit: "2" }], "got '2'"],
+      [[{ body: "x" }], "body"],
+      [[{ id: "1", body: undefined }], "body"],
       [[undefined], "got undefined"],
       [[null], "got null"],
     ];
-    for (const call of ["purge", "replay", "list"]) {
+    for (const call of ["purge", "replay", "list", "status"]) {
       for (const [given, mistake] of slips) {
         const { message } = await assertRejects(
           () => place.dlq()[call](...given),

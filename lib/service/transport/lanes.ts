@@ -3,10 +3,10 @@
 // Runs messages side by side. Those in one lane run in order, one at a time,
 // and one that is not acked holds up its own lane and no other.
 
-import { once, setMaxListeners } from "node:events";
+import { setMaxListeners } from "node:events";
 import { setImmediate as breathe } from "node:timers/promises";
 import { Schedule, Turns } from "./schedule.ts";
-import type { Session } from "./session.ts";
+import { type Session, within } from "./session.ts";
 
 /** Resolves with false to be run again after the pause. */
 export type Job = (
@@ -80,7 +80,8 @@ export class Lanes {
 
   /**
    * Starts nothing more, and waits for the jobs that are running. After `grace`
-   * their signal aborts, and unless the receiver is stopping, we wait no more.
+   * their signal aborts. After as long again we wait no more, unless the
+   * receiver is stopping.
    */
   close(): Promise<void> {
     return this.#closing ??= this.#close();
@@ -91,14 +92,17 @@ export class Lanes {
   async #close(): Promise<void> {
     const { grace, signal, stragglers } = this.#options;
     const finished = Promise.all([...this.#workers].map(({ done }) => done));
-    const timer = setTimeout(() => this.#overstayed.abort(), grace);
-    await Promise.race([finished, once(this.#overstayed.signal, "abort")]);
-    if (signal.aborted) await finished;
+    const finishInTime = () =>
+      within(grace, finished).then(() => true, () => false);
+    if (!await finishInTime()) {
+      this.#overstayed.abort();
+      if (!await finishInTime() && signal.aborted) await finished;
+    }
     for (const { name, done } of this.#workers) {
       stragglers.set(done!, name);
       done!.then(() => stragglers.delete(done!));
     }
-    for (const each of [timer, ...this.#pausing]) clearTimeout(each);
+    for (const timer of this.#pausing) clearTimeout(timer);
     this.#schedule.close();
     this.#session.signal.removeEventListener("abort", this.#closeWithSession);
   }
