@@ -1,92 +1,142 @@
 // SPDX-License-Identifier: MIT
 
-// The settings that we give kafkajs, and how we read its errors and its events.
+// One kafkajs client of our own. What we change in kafkajs is changed on this
+// client's objects, so that an application's own clients are left alone.
+
+// deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
 import kafkajs from "kafkajs";
-import type { Consumer, KafkaConfig, ProducerConfig } from "kafkajs";
-import type { Log } from "../pump.ts";
-import type { Session } from "../transport/session.ts";
-import { causes, errorText } from "../report.ts";
-import "./patches.ts";
+import type { Cluster, Kafka, KafkaConfig } from "kafkajs";
+import { hasCode } from "../../kafka.ts";
+import { causes } from "../report.ts";
+import { noop, type Session, within } from "../transport/session.ts";
+import { explain, LastingError } from "./errors.ts";
+import { type Call, corrected } from "./requests.ts";
+import { Sockets } from "./sockets.ts";
 
-export const CLIENT = {
-  clientId: "pump",
-  connectionTimeout: 3000,
-  logLevel: 0,
-  // Short, because the session above us says what is happening and tries again.
-  retry: { initialRetryTime: 100, maxRetryTime: 1000, retries: 5 },
-};
+const DEFAULTS = { clientId: "pump", connectionTimeout: 3000, logLevel: 0 };
 
-export const PRODUCER: ProducerConfig = {
-  allowAutoTopicCreation: false,
-  createPartitioner: kafkajs.Partitioners.DefaultPartitioner,
-};
+// Short, because the session above us says what is happening and tries again.
+const RETRY = { initialRetryTime: 100, maxRetryTime: 1000, retries: 5 };
 
-export const CONSUMER = {
-  allowAutoTopicCreation: false,
-  sessionTimeout: 10_000, // How long a killed receiver keeps its partitions.
-  heartbeatInterval: 1000,
-  rebalanceTimeout: 300_000, // How long a rebalance waits for a handler.
-  metadataMaxAge: 10_000, // How soon we notice a new partition.
-  maxWaitTimeInMs: 100, // A paused partition resumes with the next fetch.
-  retry: { restartOnFailure: (): Promise<boolean> => Promise.resolve(false) },
-};
-
-/** kafkajs has no event for some troubles, which show only in its log. */
-export function overhear(session: Session, log: Log): Partial<KafkaConfig> {
-  let joined = false; // Until then, it may be trying one broker after another.
-  return {
-    logLevel: kafkajs.logLevel.INFO,
-    logCreator: () => ({ log: { message, error } }) => {
-      joined ||= message === "Consumer has joined the group";
-      if (message.startsWith("Kafka deleted")) log.error(message);
-      if (joined && /^Connection (error|timeout)/.test(message)) {
-        session.lose(message.replace(/: $/, ""));
-      }
-      if (joined && /does not host this topic/.test(error)) session.lose(GONE);
-      if (/Group authorization/.test(error)) session.lose(NO_GROUP);
-    },
-  };
-}
-
-export const GONE = "a topic was deleted or moved";
-export const NO_GROUP = "this user lacks the Read ACL on the consumer group";
-
-/** Ends the session if the consumer fails, which it would do in silence. */
-export function tie(consumer: Consumer, session: Session): void {
-  const { CRASH, REQUEST_TIMEOUT } = consumer.events;
-  consumer.on(CRASH, ({ payload }) => session.lose(explain(payload.error)));
-  consumer.on(REQUEST_TIMEOUT, () => session.lose("it has stopped answering"));
-  session.onEnd(() => consumer.disconnect());
-}
-
-/** Whether it holds a protocol error such as UNKNOWN_TOPIC_OR_PARTITION. */
-export function hasCode(error: unknown, code: RegExp): boolean {
-  return causes(error).some((cause) => code.test(Object(cause).type ?? ""));
-}
-
-/** kafkajs wraps its errors, often several deep. This says what is inside. */
-export function explain(error: unknown): Error {
-  const all = causes(error).map(Object);
-  const root = all.at(-1).partitions?.[0]?.error ?? all.at(-1);
-  const { api, topic, errorMessage } =
-    [...all, root].find((each) => each.refused)?.refused ?? {};
-  // A refused connection to a host with two addresses has a code and no text.
-  const why = errorMessage || errorText(root).replace(/: $/, `: ${root.code}`);
-  const text = topic ? `${why} (${api} on ${topic})` : why;
-  return Object.assign(new Error(text, { cause: error }), { type: root.type });
-}
-
-const REFUSALS =
-  /AUTHORIZATION|SASL|INCONSISTENT|POLICY|INVALID_(TOPIC|SESSION|GROUP|CONFIG)/;
-
-export function incurable(error: unknown): string | undefined {
-  const text = errorText(error);
-  const codec = text.match(/^(\w+) compression not implemented/)?.[1];
-  if (codec) {
-    return `a batch is compressed with ${codec}, and kafkajs reads only gzip. ` +
-      'Add this to the script: import "./codecs.ts"';
+export class TopicGoneError extends Error {
+  constructor() {
+    super("a topic was deleted or moved");
   }
-  const login = causes(error).some((e) => /SASL/.test(Object(e).name));
-  if (login || text === NO_GROUP || hasCode(error, REFUSALS)) return text;
+}
+
+export interface ClusterOptions {
+  metadataMaxAge?: number;
+  allowAutoTopicCreation?: boolean;
+  maxInFlightRequests?: number;
+  /** 1 hides open and aborted transactions, and 0 doesn't. */
+  isolationLevel?: number;
+}
+
+export class Client {
+  readonly kafka: Kafka;
+  readonly retry: KafkaConfig["retry"];
+  readonly sockets: Sockets;
+  /** A view of the brokers, on which producers and consumers are built. */
+  readonly createCluster: (options: ClusterOptions) => Cluster;
+  readonly #onClose: () => void;
+  #state: "open" | "closing" | "closed" = "open";
+  #groupRefusal?: unknown;
+  #onFailure: (error: any) => void = noop;
+
+  constructor(config: KafkaConfig, onClose: () => void = noop) {
+    this.#onClose = onClose;
+    this.retry = { ...RETRY, ...config.retry };
+    this.sockets = new Sockets(config.socketFactory);
+    const kafka: any = this.kafka = new kafkajs.Kafka({
+      ...DEFAULTS,
+      ...config,
+      retry: this.retry,
+      socketFactory: this.sockets.factory,
+    });
+    const key = Object.getOwnPropertySymbols(kafka)
+      .find(({ description }) => description?.endsWith(":createCluster"))!;
+    const create = kafka[key];
+    this.createCluster = kafka[key] = (options: ClusterOptions) =>
+      this.#adaptCluster(create(options));
+  }
+
+  /**
+   * Ends the session on trouble that kafkajs would hide, or retry in silence.
+   * Until `settledIn`, it may be trying one broker after another.
+   */
+  endSessionOnTrouble(session: Session, settledIn: () => boolean): void {
+    this.#onFailure = (error) => {
+      if (error.name === "KafkaJSRequestTimeoutError") {
+        session.lose(new Error("it has stopped answering", { cause: error }));
+      } else if (hasCode(error, /GROUP_AUTHORIZATION/)) {
+        session.lose(explain(error));
+      } else if (settledIn() && error.name === "KafkaJSConnectionError") {
+        session.lose(explain(error));
+      } else if (settledIn() && hasCode(error, /UNKNOWN_TOPIC/)) {
+        session.lose(new TopicGoneError());
+      }
+    };
+  }
+
+  /** kafkajs calls a refusal of a group "Failed to find group coordinator". */
+  unmask(error: unknown): unknown {
+    const masked = causes(error)
+      .some((e) => Object(e).name === "KafkaJSGroupCoordinatorNotFound");
+    return masked && this.#groupRefusal || error;
+  }
+
+  /** From now on it uses only the sockets that it has. */
+  beginClosing(): void {
+    if (this.#state === "open") this.#state = "closing";
+  }
+
+  /** Gives the goodbye some time, and then closes whatever is still open. */
+  async closeAfter(goodbye: Promise<unknown>): Promise<void> {
+    await within(2500, goodbye).catch(noop);
+    this.close();
+  }
+
+  close(): void {
+    if (this.#state === "closed") return;
+    this.#state = "closed";
+    this.#onFailure = noop;
+    this.sockets.destroy(new Error("the connection is closed"));
+    this.#onClose();
+  }
+
+  #adaptCluster(cluster: any): Cluster {
+    const builder = cluster.connectionPoolBuilder;
+    const { build } = builder;
+    builder.build = async (address: unknown) => {
+      const pool = await build(address);
+      pool.map((connection: unknown) => this.#adaptConnection(connection));
+      return pool;
+    };
+    return cluster;
+  }
+
+  #adaptConnection(connection: any): void {
+    const { connect, send, rejectRequests } = connection;
+    connection.send = (call: Call) =>
+      send.call(connection, corrected(call)).catch((error: unknown) => {
+        if (hasCode(error, /GROUP_AUTHORIZATION/)) this.#groupRefusal = error;
+        this.#onFailure(error);
+        throw error;
+      });
+    // It calls this whenever a socket fails, even one that was idle.
+    connection.rejectRequests = (error: unknown) => {
+      this.#onFailure(error);
+      rejectRequests.call(connection, error);
+    };
+    connection.connect = async () => {
+      if (this.#state !== "open") {
+        throw new LastingError("the connection is closed");
+      }
+      if (this.sockets.metTls) {
+        throw new LastingError("it wants TLS: give the ssl option");
+      }
+      return await connect.call(connection);
+    };
+  }
 }

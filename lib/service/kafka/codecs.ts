@@ -1,59 +1,180 @@
 // SPDX-License-Identifier: MIT
 
-// Importing this lets kafkajs read Snappy, LZ4 and ZSTD batches. A codec that
-// is registered already is left alone.
+// Expands a compressed batch, up to a limit.
 
 import { Buffer } from "node:buffer";
-import { decompress as unzstd } from "fzstd";
+import zlib from "node:zlib";
+import { Decompress } from "fzstd";
 import kafkajs from "kafkajs";
+import builtInGzip from "kafkajs/src/protocol/message/compression/gzip.js";
 import lz4 from "lz4js";
 import snappy from "snappyjs";
+import { Cursor } from "./cursor.ts";
+
+/** 64 times the largest batch that Kafka stores by default. */
+export const MAX_BATCH_BYTES: number = 64 * 2 ** 20;
+
+class TooLargeError extends Error {
+  constructor() {
+    super(`it expands to more than ${MAX_BATCH_BYTES / 2 ** 20} MiB`);
+  }
+}
+
+/** What a batch has expanded to so far. */
+class Output {
+  readonly #parts: Uint8Array[] = [];
+  #size = 0;
+
+  get room(): number {
+    return MAX_BATCH_BYTES - this.#size;
+  }
+
+  add(part: Uint8Array): void {
+    if (part.length > this.room) throw new TooLargeError();
+    this.#parts.push(part);
+    this.#size += part.length;
+  }
+
+  /** Runs one of node:zlib's functions, which stops when the room is used. */
+  addFromZlib(expand: Zlib, bytes: Buffer): void {
+    try {
+      this.add(expand(bytes, { maxOutputLength: this.room + 1 }));
+    } catch (error) {
+      const full = Object(error).code === "ERR_BUFFER_TOO_LARGE";
+      throw full ? new TooLargeError() : error;
+    }
+  }
+
+  whole(): Buffer {
+    const [first] = this.#parts;
+    const isWhole = this.#parts.length === 1 && Buffer.isBuffer(first);
+    return isWhole ? first : Buffer.concat(this.#parts);
+  }
+}
+
+type Zlib = (bytes: Buffer, options: { maxOutputLength: number }) => Buffer;
+type Codec = { decompress(bytes: Buffer): Promise<Uint8Array> };
 
 const { CompressionCodecs, CompressionTypes } = kafkajs;
 
-const DECODERS: Record<string, (bytes: Buffer) => Uint8Array> = {
-  Snappy: unsnappy,
-  LZ4: (bytes) => lz4.decompress(withoutBlockChecksums(bytes)),
-  ZSTD: (bytes) => unzstd(bytes),
+const OURS: Record<number, (bytes: Buffer, output: Output) => void> = {
+  [CompressionTypes.GZIP]: expandGzip,
+  [CompressionTypes.Snappy]: expandSnappy,
+  [CompressionTypes.LZ4]: expandLz4,
+  [CompressionTypes.ZSTD]: expandZstd,
 };
 
-for (const [name, decode] of Object.entries(DECODERS)) {
-  const type = CompressionTypes[name as "Snappy" | "LZ4" | "ZSTD"];
+/** `type` is the codec's number in Kafka's protocol. */
+export async function decompress(type: number, bytes: Buffer): Promise<Buffer> {
+  const output = new Output();
+  const registered = registeredCodec(type);
+  if (registered) output.add(await registered.decompress(bytes));
+  else if (type in OURS) OURS[type](bytes, output);
+  else throw new Error(`its codec, number ${type}, is unknown`);
+  return output.whole();
+}
+
+const standIns = new WeakSet<object>();
+
+/** The codec that the application has given kafkajs, if it has. */
+function registeredCodec(type: number): Codec | undefined {
+  const create = (CompressionCodecs as Record<number, () => Codec>)[type];
+  if (!create || standIns.has(create)) return;
   try {
-    CompressionCodecs[type](); // kafkajs's own stand-in throws.
-  } catch (missing) {
-    CompressionCodecs[type] = () => ({
-      compress: () => Promise.reject(missing),
-      decompress: (bytes: Buffer) =>
-        Promise.resolve(Buffer.from(decode(bytes))),
-    });
+    const codec = create();
+    return codec === builtInGzip ? undefined : codec;
+  } catch (error) {
+    if (Object(error).name !== "KafkaJSNotImplemented") throw error;
+    standIns.add(create);
   }
 }
 
-const JAVA_MAGIC = Buffer.from("\x82SNAPPY\0", "latin1");
+function expandGzip(bytes: Buffer, output: Output): void {
+  output.addFromZlib(zlib.unzipSync, bytes);
+}
+
+const JAVA_SNAPPY = Buffer.from("\x82SNAPPY\0", "latin1");
 
 /** librdkafka writes one block. Java writes a header, then sized blocks. */
-function unsnappy(bytes: Buffer): Uint8Array {
-  if (!JAVA_MAGIC.equals(bytes.subarray(0, 8))) return snappy.uncompress(bytes);
-  const blocks: Uint8Array[] = [];
-  for (let at = 16; at < bytes.length;) {
-    const end = at + 4 + bytes.readUInt32BE(at);
-    blocks.push(snappy.uncompress(bytes.subarray(at + 4, end)));
-    at = end;
+function expandSnappy(bytes: Buffer, output: Output): void {
+  function expandBlock(block: Buffer): void {
+    try {
+      output.add(snappy.uncompress(block, output.room));
+    } catch (error) {
+      throw /too big/.test(`${error}`) ? new TooLargeError() : error;
+    }
   }
-  return Buffer.concat(blocks);
+  if (!JAVA_SNAPPY.equals(bytes.subarray(0, 8))) return expandBlock(bytes);
+  for (const cursor = new Cursor(bytes, 16); cursor.left > 0;) {
+    expandBlock(cursor.view(cursor.int32())!);
+  }
 }
 
-/** lz4js would take each checksum for data, and give wrong bytes in silence. */
-function withoutBlockChecksums(frame: Buffer): Buffer {
-  const [BLOCK_CHECKSUMS, CONTENT_SIZE] = [0x10, 0x08];
-  if (!(frame[4] & BLOCK_CHECKSUMS)) return frame;
-  let at = frame[4] & CONTENT_SIZE ? 15 : 7;
-  const parts = [frame.subarray(0, at)];
-  for (let size; (size = frame.readUInt32LE(at) & 0x7fffffff); at += size + 8) {
-    parts.push(frame.subarray(at, at + 4 + size));
+/** lz4js's reader of frames has no limit, and takes checksums for data. */
+function expandLz4(frame: Buffer, output: Output): void {
+  const [BLOCK_CHECKSUMS, CONTENT_SIZE, STORED] = [0x10, 0x08, 2 ** 31];
+  const flags = frame[4];
+  const blockLimit = 256 * 4 ** (frame[5] >> 4 & 7);
+  const cursor = new Cursor(frame, flags & CONTENT_SIZE ? 15 : 7);
+  while (true) {
+    const head = frame.readUInt32LE(cursor.skip(4));
+    if (head === 0) return;
+    const block = cursor.view(head % STORED)!;
+    if (flags & BLOCK_CHECKSUMS) cursor.skip(4);
+    // Kafka takes only blocks that stand alone.
+    output.add(head >= STORED ? block : expandLz4Block(block, blockLimit));
   }
-  const plain = Buffer.concat([...parts, frame.subarray(at)]);
-  plain[4] &= ~BLOCK_CHECKSUMS;
-  return plain;
+}
+
+function expandLz4Block(block: Buffer, limit: number): Buffer {
+  const room = Buffer.alloc(Math.min(limit, 255 * block.length));
+  const size = lz4.decompressBlock(block, room, 0, block.length, 0);
+  if (!(size <= room.length)) throw new Error("it is corrupt");
+  return Buffer.from(room.subarray(0, size));
+}
+
+/** Node has it from 22.15, and Deno has it. */
+const nativeZstd: Zlib | undefined = Object(zlib).zstdDecompressSync;
+
+/** The most that zstd's own library allows by default. */
+const MAX_ZSTD_WINDOW = 2 ** 27;
+
+function expandZstd(bytes: Buffer, output: Output): void {
+  // One at a time, for node:zlib ignores all that follows the first.
+  for (const cursor = new Cursor(bytes); cursor.left > 0;) {
+    const start = cursor.at;
+    const window = skipZstdFrame(cursor);
+    if (window > MAX_ZSTD_WINDOW) throw new TooLargeError();
+    if (window === 0) continue;
+    const frame = bytes.subarray(start, cursor.at);
+    if (nativeZstd) output.addFromZlib(nativeZstd, frame);
+    else new Decompress((block) => output.add(block)).push(frame, true);
+  }
+}
+
+/** Returns how much memory it asks for, or 0 if it is empty. See RFC 8878. */
+function skipZstdFrame(cursor: Cursor): number {
+  const number = (size: number): number =>
+    size === 0 ? 0 : cursor.bytes.readUIntLE(cursor.skip(size), size);
+  const [SINGLE_SEGMENT, CHECKSUM, REPEATED_BYTE] = [0x20, 0x04, 1];
+
+  if (number(4) >>> 4 === 0x184d2a5) { // A frame that is meant to be skipped.
+    cursor.skip(number(4));
+    return 0;
+  }
+  const flags = number(1);
+  const single = flags & SINGLE_SEGMENT;
+  const exponent = single ? 0 : number(1) >> 3;
+  cursor.skip([0, 1, 2, 4][flags & 3]); // A dictionary's id.
+  const width = [single ? 1 : 0, 2, 4, 8][flags >> 6];
+  const size = width === 8
+    ? number(4) + number(4) * 2 ** 32
+    : number(width) + (width === 2 ? 256 : 0);
+  for (let last = false; !last;) {
+    const head = number(3);
+    last = Boolean(head & 1);
+    cursor.skip((head >> 1 & 3) === REPEATED_BYTE ? 1 : head >> 3);
+  }
+  if (flags & CHECKSUM) cursor.skip(4);
+  return single ? size : 2 ** (10 + exponent);
 }

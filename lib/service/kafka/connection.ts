@@ -2,19 +2,16 @@
 
 // The kafkajs clients: a producer that lasts, and the others on demand.
 
-import kafkajs from "kafkajs";
 import type {
   Admin,
   Cluster,
-  Consumer,
   ConsumerConfig,
-  Kafka,
   KafkaConfig,
-  PartitionAssigner,
   ProducerConfig,
 } from "kafkajs";
-import consoleLog from "kafkajs/src/loggers/console.js";
-import type { Envelope, Log } from "../pump.ts";
+import { hasCode } from "../../kafka.ts";
+import type { Envelope } from "../pump.ts";
+import { errorText } from "../report.ts";
 import { checkOptions, wrong } from "../transport/options.ts";
 import {
   type Broker,
@@ -23,22 +20,11 @@ import {
   type Session,
   within,
 } from "../transport/session.ts";
-import { errorText } from "../report.ts";
-import {
-  CLIENT,
-  CONSUMER,
-  explain,
-  hasCode,
-  incurable,
-  NO_GROUP,
-  overhear,
-  PRODUCER,
-  tie,
-} from "./client.ts";
-import "./codecs.ts";
-import { BatchingProducer, checkedPartitioner } from "./producer.ts";
+import { Client } from "./client.ts";
+import { incurable, throwExplained } from "./errors.ts";
+import { makeFirstContact } from "./first-contact.ts";
+import { BatchingProducer } from "./producer.ts";
 import { provision } from "./provision.ts";
-import { useAdmin } from "./topics.ts";
 
 /** These go straight to kafkajs, over our defaults. */
 export interface KafkaOptions extends KafkaConfig {
@@ -53,12 +39,30 @@ const OPTIONS = [
   ...["logLevel", "logCreator"],
 ];
 
+const CONSUMER = {
+  allowAutoTopicCreation: false,
+  sessionTimeout: 10_000, // How long a killed receiver keeps its partitions.
+  rebalanceTimeout: 300_000, // How long a rebalance may wait for a member.
+  metadataMaxAge: 10_000, // How soon we notice a new partition.
+  maxWaitTimeInMs: 250, // A paused partition resumes with the next fetch.
+  minBytes: 1,
+  // Small fetches are garbage sooner. A larger batch still comes, alone.
+  maxBytes: 262_144,
+  maxBytesPerPartition: 2 ** 20,
+};
+
+/** How long `close` waits for the sends that are under way. */
+const LAST_SENDS_MS = 1000;
+
 export class Connection implements Broker {
   readonly name: string;
   readonly incurable: Broker["incurable"] = incurable;
   readonly #options: KafkaOptions;
+  readonly #clients = new Set<Client>();
   readonly #declared = new Map<string, Promise<void>>();
   readonly #producer: BatchingProducer;
+  /** The sends under way, and how to reject each. */
+  readonly #sending = new Map<Promise<void>, (error: Error) => void>();
   #closed = false;
 
   private constructor(options: KafkaOptions) {
@@ -69,44 +73,116 @@ export class Connection implements Broker {
     }
     this.name = Array.isArray(brokers) ? `Kafka at ${brokers}` : "Kafka";
     this.#options = options;
-    const createPartitioner = checkedPartitioner(
-      producer?.createPartitioner ?? PRODUCER.createPartitioner!,
-    );
-    this.#producer = new BatchingProducer(() =>
-      this.#client().producer({ ...PRODUCER, ...producer, createPartitioner })
-    );
+    this.#producer = new BatchingProducer(() => this.client(), producer);
   }
 
   static async open(options: KafkaOptions): Promise<Connection> {
     const kafka = new Connection(options);
-    const connecting = kafka.#producer.connect()
-      .catch((error) => Promise.reject(explain(error)));
-    await reach(kafka, connecting).catch((error) => {
-      kafka.close();
+    try {
+      const contact = makeFirstContact(options, (more) => kafka.client(more));
+      const ready = contact.then(() => kafka.#producer.connect());
+      await reach(kafka, ready.catch(throwExplained));
+      return kafka;
+    } catch (error) {
+      await kafka.close();
       throw error;
-    });
-    return kafka;
+    }
   }
 
-  admin = <T>(task: (admin: Admin) => Promise<T>): Promise<T> =>
-    useAdmin(this.#client(), task);
+  /** Never shared, since consumers that share one also share their offsets. */
+  client(changed: Partial<KafkaConfig> = {}): Client {
+    if (this.#closed) throw this.#closedError();
+    const forget = (): unknown => this.#clients.delete(client);
+    const client: Client = new Client({ ...this.#options, ...changed }, forget);
+    this.#clients.add(client);
+    return client;
+  }
 
-  /**
-   * Creates what is missing of a source topic and the topics for its copies.
-   */
+  consumerConfig(groupId: string): ConsumerConfig {
+    const given = Object.entries(this.#options.consumer ?? {})
+      .filter(([, value]) => value !== undefined);
+    const config = { ...CONSUMER, ...Object.fromEntries(given), groupId };
+    const heartbeatInterval = Math.min(1000, config.sessionTimeout / 4);
+    return { heartbeatInterval, ...config };
+  }
+
+  /** A new one each time: an admin's calls spoil each other's metadata. */
+  async admin<T>(task: (admin: Admin) => Promise<T>): Promise<T> {
+    const client = this.client();
+    const admin = client.kafka.admin();
+    return await admin.connect().then(() => task(admin))
+      .catch((error) => throwExplained(client.unmask(error)))
+      .finally(() => void client.closeAfter(admin.disconnect()));
+  }
+
+  topics(): Promise<string[]> {
+    return this.admin((admin) => admin.listTopics());
+  }
+
+  /** For reading with no group. A session that is given hears of trouble. */
+  async reading<T>(
+    task: (cluster: Cluster) => Promise<T>,
+    session?: Session,
+  ): Promise<T> {
+    const client = this.client();
+    if (session) client.endSessionOnTrouble(session, () => false);
+    const cluster = client.createCluster({
+      allowAutoTopicCreation: false,
+      metadataMaxAge: this.consumerConfig("").metadataMaxAge,
+      isolationLevel: 1,
+    });
+    return await cluster.connect().then(() => task(cluster))
+      .catch(throwExplained)
+      .finally(() => void client.closeAfter(cluster.disconnect()));
+  }
+
+  /** Creates what is missing of a source and of the topics for its copies. */
   async declare(source: string, copies: string[]): Promise<void> {
     await this.admin((admin) => provision(admin, source, copies));
     for (const topic of copies) this.#declared.set(topic, Promise.resolve());
   }
 
+  /** `before` has an offset for each partition that is to lose its start. */
+  async deleteRecords(
+    topic: string,
+    before: Map<number, number>,
+  ): Promise<void> {
+    if (before.size === 0) return;
+    const partitions = [...before]
+      .map(([partition, offset]) => ({ partition, offset: `${offset}` }));
+    await this.admin(async (admin) => {
+      await admin.fetchTopicOffsets(topic); // The next call relies on it.
+      await admin.deleteTopicRecords({ topic, partitions });
+    });
+  }
+
   /** `source` is the topic itself, unless this is a copy from another. */
-  async produce(
+  produce(topic: string, envelope: Envelope, source: string): Promise<void> {
+    if (this.#closed) return Promise.reject(this.#closedError());
+    return new Promise((resolve, reject) => {
+      const sent: Promise<void> = this.#produce(topic, envelope, source)
+        .then(resolve, reject)
+        .then(() => void this.#sending.delete(sent));
+      this.#sending.set(sent, reject);
+    });
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    for (const client of this.#clients) client.beginClosing();
+    await within(LAST_SENDS_MS, Promise.all(this.#sending.keys())).catch(noop);
+    const unsure = `${this.#closedError().message}, and a send was unconfirmed`;
+    for (const reject of this.#sending.values()) reject(new Error(unsure));
+    await within(100, this.#producer.disconnect()).catch(noop);
+    for (const client of this.#clients) client.close();
+  }
+
+  async #produce(
     topic: string,
     envelope: Envelope,
     source: string,
   ): Promise<void> {
     for (let tries = 1;; tries++) {
-      this.checkOpen();
       try {
         if (!this.#declared.has(topic)) {
           const copies = topic === source ? [] : [topic];
@@ -124,83 +200,7 @@ export class Connection implements Broker {
     }
   }
 
-  /**
-   * Connected, and tied to the session. `cluster` is its view of the brokers.
-   */
-  async consumer(
-    groupId: string,
-    session: Session,
-    log: Log,
-  ): Promise<{ consumer: Consumer; cluster: Cluster }> {
-    const { consumer: given = {} } = this.#options;
-    const { sessionTimeout = CONSUMER.sessionTimeout } = given;
-    const { partitionAssigners = [kafkajs.PartitionAssigners.roundRobin] } =
-      given;
-    let cluster: Cluster;
-    const noting = (create: PartitionAssigner): PartitionAssigner => (from) => {
-      cluster = from.cluster;
-      return create(from);
-    };
-    const logging = bothLogs(overhear(session, log), this.#options);
-    const consumer = this.#client(logging).consumer({
-      ...CONSUMER,
-      heartbeatInterval: Math.min(1000, sessionTimeout / 4),
-      maxWaitTimeInMs: 250,
-      // Small fetches are garbage sooner. A larger batch still comes, alone.
-      maxBytes: 262_144,
-      ...given,
-      groupId,
-      partitionAssigners: partitionAssigners.map(noting),
-      retry: { ...given.retry, ...CONSUMER.retry },
-    });
-    tie(consumer, session);
-    await consumer.connect();
-    return { consumer, cluster: cluster! };
+  #closedError(): Error {
+    return new Error(`the connection to ${this.name} is closed`);
   }
-
-  checkOpen(): void {
-    if (this.#closed) {
-      throw new Error(`the connection to ${this.name} is closed`);
-    }
-  }
-
-  async close(): Promise<void> {
-    this.#closed = true;
-    await within(500, this.#producer.disconnect()).catch(noop);
-  }
-
-  /** Never shared, since consumers that share one also share their offsets. */
-  #client(more: Partial<KafkaConfig> = {}): Kafka {
-    const retry = { ...CLIENT.retry, ...this.#options.retry };
-    return new kafkajs.Kafka({ ...CLIENT, ...this.#options, ...more, retry });
-  }
-}
-
-/** We need kafkajs's log, and the user may have asked for it too. */
-function bothLogs(
-  ours: Partial<KafkaConfig>,
-  theirs: KafkaOptions,
-): Partial<KafkaConfig> {
-  const { logLevel = 0, logCreator = consoleLog } = theirs;
-  return {
-    logLevel: Math.max(logLevel, ours.logLevel!),
-    logCreator(level) {
-      const [listen, write] = [ours.logCreator!(level), logCreator(logLevel)];
-      return (entry) => {
-        listen(entry);
-        if (entry.level <= logLevel) write(entry);
-      };
-    },
-  };
-}
-
-/** Kafka's refusal of a group doesn't say which, so this does. */
-export function asGroup({ name }: Broker, group: string): Broker {
-  return {
-    name,
-    incurable: (error) =>
-      error === NO_GROUP || hasCode(error, /GROUP_AUTHORIZATION/)
-        ? `${NO_GROUP} ${group}`
-        : incurable(error),
-  };
 }

@@ -2,90 +2,111 @@
 
 // Feeds a group's records to the lanes, and commits what they have settled.
 
-import type { Batch, Cluster, KafkaMessage } from "kafkajs";
+import { delayOf } from "../../kafka.ts";
 import type { Log } from "../pump.ts";
 import type { Lanes } from "../transport/lanes.ts";
-import { noop, type Session } from "../transport/session.ts";
-import { explain, GONE, incurable } from "./client.ts";
+import type { Session } from "../transport/session.ts";
+import { type Client, TopicGoneError } from "./client.ts";
+import { type Commit, commitsOf, stillTrue } from "./commits.ts";
 import type { Connection } from "./connection.ts";
-import { commitsOf, retryTopicsInUse } from "./group.ts";
+import { explain, incurable } from "./errors.ts";
+import { FetchHistory, STALL_MS } from "./fetch-history.ts";
+import type { FetchedRecord } from "./fetched-record.ts";
+import { retryTopicsInUse } from "./group.ts";
 import {
+  edgesAt,
+  edgesOf,
+  inWords,
+  isReplaced,
+  nameOf,
+  type Place,
+} from "./log.ts";
+import {
+  type Answer,
   type Member,
   Membership,
   type Pausing,
-  type Place,
 } from "./membership.ts";
 import { Partition } from "./partition.ts";
-import { type Range, rangesFromText } from "./progress.ts";
-import { edgesOf } from "./reader.ts";
-import { delayOf, keepTrimmed, retryTopics } from "./topics.ts";
+import { retryTopics, Trimmer } from "./retry-topics.ts";
 
+/** One receiver's wishes, and what it remembers from session to session. */
 export interface Reading {
   topic: string;
   group: string;
-  fromBeginning: boolean;
   concurrency: number;
-  lanes(session: Session): Lanes;
   log: Log;
-  /**
-   * What we settled but could not commit. It outlives a session, or a handler
-   * that blocks until we are evicted would be given the same record for ever.
-   */
-  uncommitted: Map<string, KafkaMessage[]>;
+  lanes(session: Session): Lanes;
   /** Resolves with false if the record was not acked. */
   handle(
     at: Place,
-    record: KafkaMessage,
+    record: FetchedRecord,
     redeliveries: number,
     signal: AbortSignal,
   ): Promise<boolean>;
+  /** Only until the first join: a source that is made again is read whole. */
+  mayStartAtEnd: boolean;
+  /**
+   * What we settled but could not commit. Without it, a handler that blocks
+   * until we are evicted would be given the same record for ever.
+   */
+  uncommitted: Map<string, FetchedRecord[]>;
+  /** Partitions whose logs were replaced, until a commit has said so. */
+  replaced: Set<string>;
 }
 
 const COMMIT_MS = 100;
-
-const nameOf = ({ topic, partition }: Place): string => `${topic}/${partition}`;
+const TRIM_MS = 10_000;
 
 export class GroupConsumer implements Member {
   readonly #kafka: Connection;
   readonly #session: Session;
   readonly #reading: Reading;
+  readonly #client: Client;
+  readonly #membership: Membership;
+  readonly #trimmer: Trimmer;
   readonly #topics: Set<string>;
   readonly #partitions = new Map<string, Partition>();
-  readonly #inherited = new Map<string, Range[]>();
-  #lanes: Lanes;
-  #cluster!: Cluster;
-  #membership!: Membership;
+  readonly #histories = new Map<string, FetchHistory>();
+  /** There are none until the first join. */
+  #lanes?: Lanes;
   #commits = Promise.resolve();
 
   constructor(kafka: Connection, session: Session, reading: Reading) {
+    const { topic, group, log } = reading;
     this.#kafka = kafka;
     this.#session = session;
     this.#reading = reading;
-    this.#topics = new Set([reading.topic]);
-    this.#lanes = reading.lanes(session);
+    this.#topics = new Set([topic]);
+    this.#trimmer = new Trimmer(kafka, group, log);
+    this.#client = kafka.client();
+    const config = kafka.consumerConfig(group);
+    this.#membership = new Membership(this.#client, config, this);
   }
 
   async start(): Promise<void> {
-    const [session, { group, log }] = [this.#session, this.#reading];
-    const { consumer, cluster } = await this.#kafka.consumer(
-      group,
-      session,
-      log,
-    );
-    this.#cluster = cluster;
-    this.#membership = new Membership(cluster, this);
-    keepTrimmed({ session, consumer, log }, this.#kafka.admin, group);
+    const [session, client] = [this.#session, this.#client];
+    client.endSessionOnTrouble(session, () => this.#lanes !== undefined);
     const committing = setInterval(() => this.#commit(), COMMIT_MS);
-    session.onEnd(() => (clearInterval(committing), this.#letGo()));
-    await consumer.subscribe({ topics: [...this.#topics] });
-    if (!session.signal.aborted) await consumer.run({ autoCommit: false });
+    const trimming = setInterval(() => this.#trimmer.trim(), TRIM_MS);
+    session.onEnd(async () => {
+      clearInterval(committing);
+      clearInterval(trimming);
+      const committed = this.#letGo();
+      await Promise.all([
+        client.closeAfter(committed.then(() => this.#membership.leave())),
+        committed.then(() => this.#trimmer.trim()),
+      ]);
+    });
+    if (session.signal.aborted) return;
+    await this.#membership.start([...this.#topics]);
   }
 
   /** Makes sure that the group reads this retry topic. */
   include(topic: string): void {
     if (this.#topics.has(topic)) return;
     this.#topics.add(topic);
-    this.#membership?.rejoin();
+    this.#membership.rejoin();
   }
 
   async beforeJoin(): Promise<string[]> {
@@ -96,26 +117,26 @@ export class GroupConsumer implements Member {
     return [...this.#topics];
   }
 
-  async afterJoin(): Promise<void> {
-    const { topic, group, fromBeginning } = this.#reading;
+  async afterJoin(assigned: Place[]): Promise<void> {
+    const { topic, group } = this.#reading;
     const commits = await this.#kafka.admin(async (admin) => {
       const inUse = await retryTopicsInUse(admin, group, topic);
       for (const retryTopic of inUse) this.include(retryTopic);
       return commitsOf(admin, group);
     });
-    // A commit, so that a restart or a new partition can't skip any further.
-    if (!fromBeginning && !commits.some((commit) => commit.topic === topic)) {
-      await this.#membership.commit(await edgesOf(this.#cluster, topic, "end"));
+    if (!commits.some((commit) => commit.topic === topic)) {
+      if (this.#reading.mayStartAtEnd) await this.#skipToEnd();
     }
-    this.#inherited.clear();
-    for (const commit of commits) {
-      const ranges = rangesFromText(+commit.offset, commit.metadata ?? null);
-      this.#inherited.set(nameOf(commit), ranges);
+    this.#reading.mayStartAtEnd = false;
+
+    const inherited = await this.#inherit(assigned, commits);
+    for (const place of assigned) {
+      this.#add(place, inherited.get(nameOf(place)));
     }
     this.#lanes = this.#reading.lanes(this.#session);
   }
 
-  joinFailed(error: unknown): void {
+  onCrash(error: unknown): void {
     this.#session.lose(explain(error));
   }
 
@@ -124,7 +145,7 @@ export class GroupConsumer implements Member {
     const all = [...this.#partitions.values()];
     const full = all.filter((partition) => partition.isFull(concurrency));
     // With work enough for every handler, only retries need fetching.
-    const busy = this.#lanes.backlog > Math.max(1000, 2 * concurrency);
+    const busy = this.#lanes!.backlog > Math.max(1000, 2 * concurrency);
     return {
       paused: [
         ...full.map((p) => ({ topic: p.topic, partitions: [p.partition] })),
@@ -134,67 +155,145 @@ export class GroupConsumer implements Member {
     };
   }
 
-  onBatch(batch: Batch, from: number, to: number): void {
-    if (this.#session.signal.aborted) return;
-    const partition = this.#partitions.get(nameOf(batch)) ?? this.#add(batch);
-    if (!partition.take(batch.messages, from, to)) this.#session.lose(GONE);
+  async check(answer: Answer): Promise<boolean> {
+    const history = this.#histories.get(nameOf(answer));
+    if (!history) return false; // We have let go.
+    history.see(answer, Date.now());
+    if (history.hasJustStalled()) this.#reading.log.warn(stalled(answer));
+    if (!history.wantsCheck(answer, Date.now())) return true;
+
+    const { landmark } = this.#partitions.get(nameOf(answer))!;
+    const { cluster } = this.#membership;
+    if (await isReplaced(cluster, answer, landmark)) {
+      this.#startOver(answer);
+      return false;
+    }
+    history.onChecked();
+    return true;
   }
 
-  #add(place: Place): Partition {
-    const { topic, group, concurrency, uncommitted, handle } = this.#reading;
-    const [name, retry] = [nameOf(place), place.topic !== topic];
-    const before = {
-      ranges: this.#inherited.get(name),
-      records: uncommitted.get(name),
-    };
-    uncommitted.delete(name);
-    const delay = retry ? delayOf(group, place.topic) : 0;
-    const partition: Partition = new Partition(
-      place,
-      delay,
-      before,
-      (record) => {
-        // One at a time, a whole partition keeps its order. Otherwise a key
-        // does.
-        const lane = concurrency === 1 ? name : record.key?.toString("latin1");
-        this.#lanes.add(lane, async (redeliveries, signal) => {
-          const settled = await handle(partition, record, redeliveries, signal);
-          if (settled) partition.settle(record);
-          return settled;
-        }, retry);
-      },
+  take(answer: Answer): void {
+    if (this.#session.signal.aborted || answer.to === answer.from) return;
+    this.#partitions.get(nameOf(answer))?.take(answer);
+  }
+
+  async onOutOfRange(place: Place, offset: number): Promise<void> {
+    const { cluster } = this.#membership;
+    const partition = this.#partitions.get(nameOf(place));
+    const { start } = await edgesAt(cluster, place);
+    if (!partition || partition !== this.#partitions.get(nameOf(place))) return;
+    if (start <= offset) {
+      // The log was too short, though it may have grown again since.
+      for (const landmark of [{ offset: offset - 1 }, partition.landmark]) {
+        if (await isReplaced(cluster, place, landmark)) this.#startOver(place);
+      }
+      return;
+    }
+    const what = `${start - offset} records of ${inWords(place)}`;
+    this.#reading.log.error(`Kafka deleted ${what}, before we read them`);
+    partition.take({ records: [], to: start });
+    this.#membership.seek(place, start);
+  }
+
+  /** A commit, so that a restart or a new partition can't skip any further. */
+  async #skipToEnd(): Promise<void> {
+    const edges = await edgesOf(this.#membership.cluster, this.#reading.topic);
+    await this.#membership.commit(
+      edges.map((each) => ({ ...each, offset: each.end, settled: [] })),
     );
+  }
+
+  /** Keeps the commits that still hold, and takes back the others. */
+  async #inherit(
+    assigned: Place[],
+    all: Commit[],
+  ): Promise<Map<string, Commit>> {
+    const { replaced, log } = this.#reading;
+    const { cluster } = this.#membership;
+    const names = new Set(assigned.map(nameOf));
+    const ours = all.filter((commit) => names.has(nameOf(commit)));
+    const unrefuted = ours.filter((commit) => !replaced.has(nameOf(commit)));
+    const good = new Set(await stillTrue(cluster, unrefuted));
+    for (const commit of ours.filter((each) => !good.has(each))) {
+      if (!replaced.has(nameOf(commit))) log.error(startingOver(commit));
+      const { start } = await edgesAt(cluster, commit);
+      const { topic, partition } = commit;
+      await this.#membership
+        .commit([{ topic, partition, offset: start, settled: [] }]);
+    }
+    replaced.clear();
+    return new Map([...good].map((commit) => [nameOf(commit), commit]));
+  }
+
+  /** What we hold is from another log, so we drop it all, as at a rebalance. */
+  #startOver(place: Place): void {
+    const { replaced, log } = this.#reading;
+    if (!replaced.has(nameOf(place))) log.error(startingOver(place));
+    replaced.add(nameOf(place));
+    this.#membership.rejoin();
+  }
+
+  #add(place: Place, commit?: Commit): void {
+    const { topic, concurrency, uncommitted, handle } = this.#reading;
+    const [name, retry] = [nameOf(place), place.topic !== topic];
+    const before = { commit, records: uncommitted.get(name) };
+    uncommitted.delete(name);
+
+    const run = (record: FetchedRecord): void => {
+      // One at a time, a whole partition keeps its order. Otherwise a key does.
+      const lane = concurrency === 1 ? name : record.keyText();
+      this.#lanes!.add(lane, async (redeliveries, signal) => {
+        const settled = await handle(partition, record, redeliveries, signal);
+        if (settled) partition.settle(record);
+        return settled;
+      }, retry);
+    };
+    const delay = retry ? delayOf(place.topic) : 0;
+    const partition: Partition = new Partition(place, delay, before, run);
     this.#partitions.set(name, partition);
-    return partition;
+    this.#histories.set(name, new FetchHistory(Date.now()));
   }
 
   /** Waits for the messages in hand, commits, and forgets the rest. */
   async #letGo(): Promise<void> {
-    await this.#lanes.close();
+    await this.#lanes?.close();
     await this.#commit();
     for (const [name, partition] of this.#partitions) {
       this.#reading.uncommitted.set(name, partition.close());
     }
     this.#partitions.clear();
+    this.#histories.clear();
   }
 
   /** One at a time, so that a later offset is never overwritten. */
   #commit(): Promise<void> {
-    return this.#commits = this.#commits.then(async () => {
-      // Our offsets mean nothing in a new topic of the same name.
-      if (this.#session.signal.reason === GONE) return;
-      const moved = [...this.#partitions.values()].filter((p) => p.moved);
-      if (moved.length === 0) return;
-      const commits = moved.map((partition) => partition.toCommit());
-      for (const partition of moved) partition.moved = false;
-      try {
-        await this.#membership.commit(commits);
-        for (const partition of moved) partition.committed();
-      } catch (error) {
-        for (const partition of moved) partition.moved = true;
-        // Any other trouble shows in a heartbeat too, and kafkajs acts on it.
-        if (incurable(error)) this.#session.lose(explain(error));
-      }
-    }).catch(noop);
+    return this.#commits = this.#commits.then(() => this.#commitMoved());
+  }
+
+  async #commitMoved(): Promise<void> {
+    // Our offsets mean nothing in a new topic of the same name.
+    if (this.#session.signal.reason instanceof TopicGoneError) return;
+    const moved = [...this.#partitions.values()].filter((p) => p.moved);
+    if (moved.length === 0) return;
+    const commits = moved.map((partition) => partition.toCommit());
+    for (const partition of moved) partition.moved = false;
+    try {
+      await this.#membership.commit(commits);
+      for (const partition of moved) partition.committed();
+      this.#trimmer.onCommit(commits);
+    } catch (error) {
+      for (const partition of moved) partition.moved = true;
+      // Any other trouble shows in a heartbeat too, and kafkajs acts on it.
+      if (incurable(error)) this.#session.lose(explain(error));
+    }
   }
 }
+
+const startingOver = (place: Place): string =>
+  `${inWords(place)}, is no longer the log that the group was reading: ` +
+  "it was deleted, lost or cut short. Reading it from its start";
+
+const stalled = (answer: Answer): string =>
+  `${inWords(answer)}, has not moved from offset ${answer.from} in ` +
+  `${STALL_MS / 1000} s, though it ends at ${answer.end}. ` +
+  "Look for a producer that has left a transaction open";

@@ -4,29 +4,29 @@
 
 import type { Cluster } from "kafkajs";
 import type { Envelope } from "../pump.ts";
-import { dlqOf, waitQueueOf } from "../transport/contract.ts";
+import { dlqOf, type Waiting, waitQueueOf } from "../transport/contract.ts";
 import {
   type LetterStore,
   missingNotice,
+  type Pass,
   runToEnd,
 } from "../transport/dead-letters.ts";
 import { checkName, type Named } from "../transport/options.ts";
 import { type Session, sleep, stayConnected } from "../transport/session.ts";
-import { errorText } from "../report.ts";
-import { explain, hasCode } from "./client.ts";
-import { asGroup, type Connection } from "./connection.ts";
+import { commitsOf } from "./commits.ts";
+import type { Connection } from "./connection.ts";
+import { asGroup, throwExplained } from "./errors.ts";
 import { lock, lockOf } from "./lock.ts";
-import { type Found, recordsOf } from "./reader.ts";
-import { fromRecord } from "./record.ts";
+import { hurriedBy } from "./patience.ts";
+import { TopicReader } from "./reader.ts";
+import { letterOf } from "./record.ts";
+import { countWaiting } from "./retry-topics.ts";
 import { SettledLetters } from "./settled.ts";
-import { countWaiting } from "./waiting.ts";
+import { Sweep } from "./sweep.ts";
 
-const IN_HAND = 10;
 const POLL_MS = 250;
-const PURGED_TOGETHER = 1000;
-
-const letterOf = (found: Found): Envelope =>
-  fromRecord(found, found.record, true).envelope;
+/** A DLQ that is made again may be just as long, so a watch looks closer too. */
+const POLLS_PER_CHECK = 20;
 
 export function letterStore(
   kafka: Connection,
@@ -36,132 +36,127 @@ export function letterStore(
   const { topic, log, signal } = named;
   const { group = topic } = given;
   checkName("group", group);
-  const [dlq, replays] = [dlqOf(group), waitQueueOf(group, 0)];
-  const broker = asGroup(kafka, lockOf(dlq));
-  const listTopics = (): Promise<string[]> =>
-    kafka.admin((admin) => admin.listTopics());
+  const dlq = dlqOf(group);
 
   /** A subscription may have no DLQ yet. A name that nobody uses is a slip. */
   async function exists(): Promise<boolean> {
-    kafka.checkOpen();
-    const topics = await listTopics();
+    const topics = await kafka.topics();
     if (topics.includes(dlq)) return true;
-    const used = topics.includes(topic) && (group === topic ||
-      (await kafka.admin((admin) => admin.fetchOffsets({ groupId: group })))
-          .length > 0);
-    if (used) return false;
-    const lacking = topics.includes(topic)
-      ? `group ${group}`
-      : `topic ${topic}`;
-    throw new Error(`${kafka.name} has no ${dlq}, and no ${lacking}`);
+    const lacks = (what: string): Error =>
+      new Error(`${kafka.name} has no ${dlq}, and no ${what}`);
+    if (!topics.includes(topic)) throw lacks(`topic ${topic}`);
+    if (group === topic) return false;
+    const commits = await kafka.admin((admin) => commitsOf(admin, group));
+    if (commits.length === 0) throw lacks(`group ${group}`);
+    return false;
   }
 
-  /** This consumer never joins a group: we only borrow its connections. */
-  const connect = async (session: Session): Promise<Cluster> =>
-    (await kafka.consumer(lockOf(dlq), session, log)).cluster;
-
-  async function marksIn(cluster: Cluster): Promise<SettledLetters> {
+  async function open(cluster: Cluster): Promise<Opened> {
     const settled = new SettledLetters(kafka, cluster, dlq);
-    await settled.load(await listTopics());
-    return settled;
+    await settled.load();
+    return { settled, reader: new TopicReader(cluster, dlq) };
   }
 
   function watch(show: (letter: Envelope) => Promise<void>): Promise<void> {
-    kafka.checkOpen();
     const notice = missingNotice({ dlq, log });
+
     async function follow(session: Session, cluster: Cluster): Promise<void> {
-      while (!(await listTopics()).includes(dlq)) {
+      const { signal } = session;
+      while (!(await kafka.topics()).includes(dlq)) {
+        session.announce();
         notice();
-        await sleep(POLL_MS, session.signal);
-        if (session.signal.aborted) return;
+        await sleep(POLL_MS, signal);
+        if (signal.aborted) return;
       }
-      const settled = await marksIn(cluster);
-      for (const next = new Map(); !session.signal.aborted;) {
-        for await (const found of recordsOf(cluster, dlq, next)) {
-          if (session.signal.aborted) return;
-          if (settled.has(found)) continue;
-          await session.work(() => show(letterOf(found)));
-        }
-        await sleep(POLL_MS, session.signal);
+      const opened = await open(cluster);
+      session.announce();
+      const visit = (letter: Envelope) => session.work(() => show(letter));
+      for (let polls = 1; !signal.aborted; polls++) {
+        await visitUnread(opened, visit, () => signal.aborted);
+        if (polls % POLLS_PER_CHECK === 0) await opened.reader.checkUnchanged();
+        await sleep(POLL_MS, signal);
       }
     }
-    const listener = { queue: dlq, log, signal };
-    return stayConnected(broker, listener, async (session) => {
-      const following = follow(session, await connect(session))
-        .catch((error) => session.lose(explain(error)));
-      session.onEnd(() => following);
-    });
+    return stayConnected(
+      kafka,
+      { queue: dlq, log, signal },
+      (session) => kafka.reading((it) => follow(session, it), session),
+    );
   }
 
-  const look: LetterStore["look"] = async (pass) => {
-    if (!await exists()) return;
-    await runToEnd(broker, signal, async (session) => {
-      const cluster = await connect(session);
-      const settled = await marksIn(cluster);
-      for await (const found of recordsOf(cluster, dlq)) {
-        if (session.signal.aborted || pass.enough()) return;
-        if (!settled.has(found)) await pass.choose(letterOf(found));
-      }
-    }).catch(explained);
-  };
+  async function look(pass: Pass): Promise<void> {
+    if (!await hurriedBy(signal, exists())) return;
+    await runToEnd(
+      kafka,
+      signal,
+      (session) =>
+        kafka.reading(async (cluster) => {
+          const isOver = (): boolean => session.signal.aborted || pass.enough();
+          await visitUnread(await open(cluster), pass.choose, isOver);
+        }, session),
+    );
+  }
 
-  const remove: LetterStore["remove"] = async (pass, replayOf) => {
-    let count = 0;
-    if (!await exists()) return count;
-    await runToEnd(broker, signal, async (session) => {
-      await lock(kafka, session, dlq, log);
-      await session.work(() => sweep(session));
-    }).catch(explained);
-    return count;
+  async function remove(
+    pass: Pass,
+    replayOf?: (letter: Envelope) => Envelope,
+  ): Promise<number> {
+    if (!await hurriedBy(signal, exists())) return 0;
+    const replay = replayOf &&
+      ((letter: Envelope) =>
+        kafka.produce(waitQueueOf(group, 0), replayOf(letter), topic));
+    let sweep: Sweep | undefined;
 
-    async function sweep(session: Session): Promise<void> {
-      const cluster = await connect(session);
-      const settled = await marksIn(cluster);
-      const hand: Found[] = [];
-      async function settleHand(): Promise<void> {
-        if (hand.length === 0) return;
-        if (count === 0) await settled.prepare();
-        const copies = replayOf ? hand.map(letterOf).map(replayOf) : [];
-        await Promise.all(copies.map((c) => kafka.produce(replays, c, topic)));
-        await settled.add(hand);
-        count += hand.splice(0).length;
-      }
-
-      const kept = new Set<number>(); // Partitions in which a letter stays.
-      const cutBefore = new Map<number, number>();
-      for await (const found of recordsOf(cluster, dlq)) {
-        if (session.signal.aborted || pass.enough()) break;
-        if (!settled.has(found)) {
-          if (await pass.choose(letterOf(found))) hand.push(found);
-          else kept.add(found.partition);
-        }
-        if (!kept.has(found.partition)) {
-          cutBefore.set(found.partition, +found.record.offset + 1);
-        }
-        if (hand.length >= (replayOf ? IN_HAND : PURGED_TOGETHER)) {
-          await settleHand();
-        }
-      }
-      await settleHand();
-      await settled.cut(cutBefore).catch((error) => {
-        const need = hasCode(error, /AUTHORIZATION/)
-          ? "the Delete ACL"
-          : "a later run";
-        log.warn(
-          `settled letters stay on disk, for want of ${need}: ${
-            errorText(error)
-          }`,
-        );
-      });
+    async function sweepIn(session: Session): Promise<void> {
+      const { signal } = session;
+      const sweeping = kafka.reading(async (cluster) => {
+        sweep = new Sweep({
+          ...await open(cluster),
+          pass,
+          replay,
+          log,
+          signal,
+        });
+        await sweep.run();
+      }, session);
+      await hurriedBy(signal, sweeping);
     }
-  };
+    const broker = asGroup(kafka.name, lockOf(dlq));
+    await runToEnd(broker, signal, async (session) => {
+      await lock(kafka, session, dlq).catch(throwExplained);
+      await session.work(() => sweepIn(session));
+    });
+    return sweep?.count ?? 0;
+  }
 
-  const waiting: LetterStore["waiting"] = () =>
-    kafka.admin((admin) => countWaiting(admin, group));
+  async function waiting(): Promise<Waiting[]> {
+    let counts: Waiting[] = [];
+    await runToEnd(asGroup(kafka.name, group), signal, async (session) => {
+      counts = await kafka
+        .reading((cluster) => countWaiting(kafka, cluster, group), session);
+    });
+    signal.throwIfAborted();
+    return counts;
+  }
+
   return { ...named, dlq, watch, look, remove, waiting };
 }
 
-/** An error of kafkajs's is put in plain words. The caller's own is left. */
-function explained(error: unknown): never {
-  throw /^KafkaJS/.test(Object(error).name) ? explain(error) : error;
+interface Opened {
+  reader: TopicReader;
+  settled: SettledLetters;
+}
+
+/** Each letter that the reader has not yet read, unless it is marked. */
+async function visitUnread(
+  { reader, settled }: Opened,
+  visit: (letter: Envelope) => Promise<unknown>,
+  isOver: () => boolean,
+): Promise<void> {
+  for await (const found of reader.read()) {
+    for (const record of found.records) {
+      if (!settled.has(found, record)) await visit(letterOf(found, record));
+      if (isOver()) return;
+    }
+  }
 }

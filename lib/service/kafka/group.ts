@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: MIT
 
-// What a receiver asks about its group each time that it has joined.
+// What a receiver asks about the other members each time that it has joined.
 
 import kafkajs, { type Admin } from "kafkajs";
-import type { Commit } from "./membership.ts";
-import { delayOf } from "./topics.ts";
+import { LastingError } from "./errors.ts";
+import { isRetryTopic } from "./retry-topics.ts";
 
 /** The retry topics that any member reads. Refuses a second source topic. */
 export async function retryTopicsInUse(
@@ -21,18 +21,10 @@ export async function retryTopicsInUse(
     )
     .filter((topic) => topic !== source);
   // Two subscriptions in one group would be given each other's retries.
-  const other = topics.find((topic) => isNaN(delayOf(group, topic)));
+  const other = topics.find((topic) => !isRetryTopic(group, topic));
   if (!other) return topics;
-  const text = `the group ${group} reads both ${source} and ${other}: ` +
-    "give each topic a group of its own";
-  throw Object.assign(new Error(text), { type: "INVALID_GROUP" });
-}
-
-export async function commitsOf(
-  admin: Admin,
-  groupId: string,
-): Promise<Commit[]> {
-  return (await admin.fetchOffsets({ groupId })).flatMap((
-    { topic, partitions },
-  ) => partitions.map((partition) => ({ topic, ...partition })));
+  throw new LastingError(
+    `the group ${group} reads both ${source} and ${other}: ` +
+      "give each topic a group of its own",
+  );
 }

@@ -3,51 +3,47 @@
 // The records that a receiver has fetched from one partition and not settled.
 // Kafka still has them all: the committed offset is at or before the first.
 
-import { isDeepStrictEqual } from "node:util";
-import type { KafkaMessage } from "kafkajs";
 import { Queue } from "../transport/queue.ts";
-import type { Commit, Place } from "./membership.ts";
-import { Progress, type Range, rangesToText } from "./progress.ts";
+import type { Commit } from "./commits.ts";
+import type { FetchedRecord } from "./fetched-record.ts";
+import type { Landmark, Place } from "./log.ts";
+import type { Answer } from "./membership.ts";
+import { Progress } from "./progress.ts";
 
 /** What was settled before we got the partition. */
-export interface Settled {
-  /** As the last commit says. */
-  ranges?: Range[];
+export interface Before {
+  commit?: Commit;
   /** By this receiver, which then could not commit them. */
-  records?: KafkaMessage[];
+  records?: FetchedRecord[];
 }
 
 /** Past this many bytes, and twice the concurrency in records, it is full. */
 const ROOM = 2 ** 20;
 
 /** About what a record takes in memory. */
-const weightOf = ({ key, value, headers }: KafkaMessage): number => {
-  let weight = 900 + (key?.length ?? 0) + (value?.length ?? 0);
-  for (const name in headers) weight += headers[name]?.length ?? 0;
-  return weight;
-};
+const weightOf = (record: FetchedRecord): number => 900 + record.size;
 
-/** An offset isn't enough: the topic may have been deleted and made again. */
-const isSame = (a: KafkaMessage, b: KafkaMessage): boolean =>
-  (["timestamp", "key", "value", "headers"] as const)
-    .every((part) => isDeepStrictEqual(a[part], b[part]));
+/** A record that waits for longer than this many fetches lets go of its own. */
+const FETCHES_KEPT = 2;
 
 export class Partition implements Place {
   readonly topic: string;
   readonly partition: number;
   /** Whether there is progress that has not been committed. */
   moved = false;
+  /** The furthest record that we, or whoever made the last commit, have seen. */
+  landmark?: Landmark;
 
   readonly #delay: number;
-  readonly #onDue: (record: KafkaMessage) => void;
+  readonly #onDue: (record: FetchedRecord) => void;
   readonly #progress: Progress;
   /** The `records` that were settled before, until we fetch them again. */
-  readonly #earlier: Map<string, KafkaMessage>;
-  readonly #uncommitted: KafkaMessage[] = [];
-  readonly #waiting = new Queue<{ record: KafkaMessage; due: number }>();
+  readonly #earlier: Map<number, FetchedRecord>;
+  readonly #uncommitted: FetchedRecord[] = [];
+  readonly #waiting = new Queue<{ record: FetchedRecord; due: number }>();
+  #lastFetches: FetchedRecord[][] = [];
   #timer?: ReturnType<typeof setTimeout>;
   #inCommit = 0;
-  #end = 0;
   #weight = 0;
   #active = false;
   #activeAt = 0;
@@ -55,14 +51,15 @@ export class Partition implements Place {
   constructor(
     { topic, partition }: Place,
     delay: number,
-    { ranges, records = [] }: Settled,
-    onDue: (record: KafkaMessage) => void,
+    { commit, records = [] }: Before,
+    onDue: (record: FetchedRecord) => void,
   ) {
     this.topic = topic;
     this.partition = partition;
+    this.landmark = commit?.landmark;
     this.#delay = delay;
     this.#onDue = onDue;
-    this.#progress = new Progress(ranges);
+    this.#progress = new Progress(commit?.settled);
     this.#earlier = new Map(records.map((record) => [record.offset, record]));
   }
 
@@ -72,47 +69,51 @@ export class Partition implements Place {
 
   /** Whether a record has lately been fetched or settled. */
   isMoving(): boolean {
-    if (this.#active) [this.#active, this.#activeAt] = [false, Date.now()];
+    if (this.#active) this.#activeAt = Date.now();
+    this.#active = false;
     return Date.now() - this.#activeAt < 50;
   }
 
-  /** Returns false, and takes nothing, if Kafka has gone back to the start. */
-  take(records: KafkaMessage[], from: number, to: number): boolean {
-    if (from < this.#end) return false;
+  take(
+    { records, to, landmark }: Pick<Answer, "records" | "to" | "landmark">,
+  ): void {
     const now = Date.now();
     for (const record of records) {
-      if (!this.#progress.open(+record.offset)) continue;
+      if (!this.#progress.open(record.offset)) continue;
       this.#weight += weightOf(record);
-      const earlier = this.#earlier.size > 0 &&
-        this.#earlier.get(record.offset);
-      // Both times are rounded down, and the writer's clock may be ahead.
-      const due = Math.min(+record.timestamp, now) + 1 + this.#delay;
-      if (earlier && isSame(earlier, record)) this.settle(record);
-      else if (this.#delay > 0) this.#waiting.push({ record, due });
-      else this.#onDue(record);
+      if (this.#wasSettled(record)) this.settle(record);
+      else if (this.#delay === 0) this.#onDue(record);
+      else {
+        // Both times are rounded down, and the writer's clock may be ahead.
+        const due = Math.min(record.timestamp, now) + 1 + this.#delay;
+        this.#waiting.push({ record, due });
+      }
     }
-    this.#progress.passTo(this.#end = to);
-    for (const at of this.#earlier.keys()) {
-      if (+at < to) this.#earlier.delete(at);
+    this.#progress.passTo(to);
+    for (const offset of this.#earlier.keys()) {
+      if (offset < to) this.#earlier.delete(offset);
     }
+    const known = this.landmark?.fingerprint ? this.landmark.offset : -1;
+    if (landmark && landmark.offset > known) this.landmark = landmark;
     this.moved = this.#active = true;
+    this.#detachOldest(records);
     this.#release();
-    return true;
   }
 
-  settle(record: KafkaMessage): void {
-    this.#progress.settle(+record.offset);
+  settle(record: FetchedRecord): void {
+    this.#progress.settle(record.offset);
     this.#uncommitted.push(record);
     this.#weight -= weightOf(record);
     this.moved = this.#active = true;
+    if (this.#weight === 0) this.#lastFetches = [];
   }
 
   toCommit(): Commit {
-    const { topic, partition } = this;
+    const { topic, partition, landmark } = this;
     const { offset } = this.#progress;
-    const metadata = rangesToText(offset, this.#progress.ranges());
+    const settled = this.#progress.ranges();
     this.#inCommit = this.#uncommitted.length;
-    return { topic, partition, offset: `${offset}`, metadata };
+    return { topic, partition, offset, settled, landmark };
   }
 
   /** Kafka has taken what `toCommit` last gave. */
@@ -121,15 +122,31 @@ export class Partition implements Place {
   }
 
   /** Stops releasing records. Returns what is settled and not committed. */
-  close(): KafkaMessage[] {
+  close(): FetchedRecord[] {
     clearTimeout(this.#timer);
+    for (const record of this.#uncommitted) record.detach();
     return [...this.#earlier.values(), ...this.#uncommitted];
+  }
+
+  /** An offset isn't enough: the topic may have been deleted and made again. */
+  #wasSettled(record: FetchedRecord): boolean {
+    if (this.#earlier.size === 0) return false;
+    const earlier = this.#earlier.get(record.offset);
+    return !!earlier && earlier.fingerprint() === record.fingerprint();
+  }
+
+  #detachOldest(newest: FetchedRecord[]): void {
+    if (this.#weight === 0) return;
+    if (this.#lastFetches.push(newest) <= FETCHES_KEPT) return;
+    for (const record of this.#lastFetches.shift()!) {
+      if (this.#progress.isOpen(record.offset)) record.detach();
+    }
   }
 
   #release(): void {
     clearTimeout(this.#timer);
-    for (let next; (next = this.#waiting.first);) {
-      const early = Math.min(next.due - Date.now(), this.#delay);
+    while (this.#waiting.first) {
+      const early = Math.min(this.#waiting.first.due - Date.now(), this.#delay);
       if (early > 0) {
         this.#timer = setTimeout(() => this.#release(), early);
         return;

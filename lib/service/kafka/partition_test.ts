@@ -2,29 +2,30 @@
 
 import { Buffer } from "node:buffer";
 import { assertEquals } from "@std/assert";
-import type { KafkaMessage } from "kafkajs";
+import { Cursor } from "./cursor.ts";
+import { FetchedRecord } from "./fetched-record.ts";
 import { Partition } from "./partition.ts";
 
-const recordsOf = (values: string): KafkaMessage[] =>
-  [...values].map((value, offset) => ({
-    offset: `${offset}`,
-    timestamp: "1000",
-    attributes: 0,
-    key: null,
-    value: Buffer.from(value),
-    headers: {},
-  }));
+const context = { producerId: "-1", inTransaction: false };
+
+/** Each has no key, a value of one letter, and no headers. */
+const recordsOf = (values: string): FetchedRecord[] =>
+  [...values].map((value, offset) => {
+    const cursor = new Cursor(Buffer.from(`\x01\x02${value}\x00`));
+    return new FetchedRecord(offset, 1000, context, cursor, 4);
+  });
 
 /** A partition that has fetched these values, and what it has released. */
-function fetching(values: string, records?: KafkaMessage[]) {
-  const due: KafkaMessage[] = [];
+function fetching(values: string, records?: FetchedRecord[]) {
+  const due: FetchedRecord[] = [];
   const place = { topic: "t", partition: 0 };
   const partition = new Partition(place, 0, { records }, (r) => due.push(r));
-  partition.take(recordsOf(values), 0, values.length);
-  return { partition, due, values: due.map(({ value }) => value).join("") };
+  partition.take({ records: recordsOf(values), to: values.length });
+  const released = due.map((record) => record.contents().value).join("");
+  return { partition, due, values: released };
 }
 
-function uncommitted(values: string): KafkaMessage[] {
+function uncommitted(values: string): FetchedRecord[] {
   const { partition, due } = fetching(values);
   for (const record of due) partition.settle(record);
   return partition.close();
@@ -32,7 +33,7 @@ function uncommitted(values: string): KafkaMessage[] {
 
 Deno.test("what was settled and not committed doesn't run again", () => {
   const { partition, values } = fetching("abcd", uncommitted("abc"));
-  assertEquals([values, partition.toCommit().offset], ["d", "3"]);
+  assertEquals([values, partition.toCommit().offset], ["d", 3]);
 });
 
 Deno.test("that is remembered until it has been fetched and committed", () => {

@@ -3,12 +3,14 @@
 // A producer that lasts. Kafka answers one request at a time on a connection,
 // so the records that come while it is busy go together in the next.
 
-import type { ICustomPartitioner, Producer, RecordMetadata } from "kafkajs";
+import type { Producer, ProducerConfig } from "kafkajs";
+import { hasCode } from "../../kafka.ts";
 import type { Envelope } from "../pump.ts";
+import { causes } from "../report.ts";
 import { noop } from "../transport/session.ts";
-import { hasCode } from "./client.ts";
-import "./encoder.ts";
-import { store } from "./record.ts";
+import type { Client } from "./client.ts";
+import { explain } from "./errors.ts";
+import { checkedPartitioner, PartitionerError, store } from "./store.ts";
 
 interface Waiting {
   envelope: Envelope;
@@ -16,26 +18,34 @@ interface Waiting {
   reject(error: unknown): void;
 }
 
+interface Link {
+  client: Client;
+  producer: Producer;
+  connected: Promise<void>;
+  sending: Set<Promise<unknown>>;
+}
+
 const BATCH_RECORDS = 500;
 const BATCH_BYTES = 250_000;
 
 export class BatchingProducer {
-  readonly #create: () => Producer;
+  readonly #newClient: () => Client;
+  readonly #config: ProducerConfig;
   readonly #waiting = new Map<string, Waiting[]>();
-  readonly #sending = new Set<Promise<unknown>>();
-  #producer?: Promise<Producer>;
+  #link?: Link;
 
-  constructor(create: () => Producer) {
-    this.#create = create;
+  constructor(newClient: () => Client, given: ProducerConfig = {}) {
+    this.#newClient = newClient;
+    const createPartitioner = checkedPartitioner(given.createPartitioner);
+    this.#config = {
+      allowAutoTopicCreation: false,
+      ...given,
+      createPartitioner,
+    };
   }
 
-  connect(): Promise<Producer> {
-    if (this.#producer) return this.#producer;
-    const producer = this.#create();
-    return this.#producer = producer.connect().then(() => producer, (error) => {
-      producer.disconnect().catch(noop);
-      throw error;
-    });
+  connect(): Promise<void> {
+    return this.#linked().connected;
   }
 
   /** Resolves once every in-sync replica has the record. */
@@ -51,10 +61,19 @@ export class BatchingProducer {
 
   /** Lets it finish what it is sending. The next send connects afresh. */
   async disconnect(): Promise<void> {
-    const producer = this.#producer;
-    this.#producer = undefined;
-    await Promise.allSettled(this.#sending);
-    await producer?.then((connected) => connected.disconnect()).catch(noop);
+    const link = this.#link;
+    this.#link = undefined;
+    if (!link) return;
+    await Promise.allSettled(link.sending);
+    await link.client.closeAfter(link.producer.disconnect());
+  }
+
+  #linked(): Link {
+    if (this.#link) return this.#link;
+    const client = this.#newClient();
+    const producer = client.kafka.producer(this.#config);
+    const connected = producer.connect();
+    return this.#link = { client, producer, connected, sending: new Set() };
   }
 
   async #drain(topic: string, line: Waiting[]): Promise<void> {
@@ -75,73 +94,32 @@ export class BatchingProducer {
       for (const { resolve } of batch) resolve();
     } catch (error) {
       // One bad record must not fail its neighbours.
-      const ofOne = hasCode(error, /TOO_LARGE|CORRUPT|RECORD|PARTITIONER/);
+      const oneByOne = batch.length > 1 && blamesOneRecord(error);
       for (const waiting of batch) {
-        if (ofOne && batch.length > 1) await this.#settle(topic, [waiting]);
+        if (oneByOne) await this.#settle(topic, [waiting]);
         else waiting.reject(error);
       }
     }
   }
 
   async #store(topic: string, envelopes: Envelope[]): Promise<void> {
-    const producer = this.connect();
-    const sent = producer.then((ready) =>
-      store(thorough(ready), topic, ...envelopes)
-    );
-    this.#sending.add(sent);
+    const link = this.#linked();
+    const sent = link.connected
+      .then(() => store(link.producer, topic, envelopes));
+    link.sending.add(sent);
     try {
       await sent;
     } catch (error) {
       // A producer that has seen a broker or a topic vanish may never recover.
-      if (this.#producer === producer) this.disconnect();
-      throw error;
+      if (this.#link === link) this.disconnect().catch(noop);
+      throw explain(error);
     } finally {
-      this.#sending.delete(sent);
+      link.sending.delete(sent);
     }
   }
 }
 
-/**
- * When kafkajs retries a send, it leaves out each broker that has answered. If
- * a partition has moved to one of those, its records are dropped, and the send
- * resolves. So we send again whatever Kafka's answer doesn't name.
- */
-function thorough(
-  producer: Pick<Producer, "send">,
-): Pick<Producer, "send"> {
-  return {
-    async send(record) {
-      const stored: RecordMetadata[] = [];
-      for (let { messages } = record; messages.length > 0;) {
-        const answer = await producer.send({ ...record, messages });
-        const done = new Set(answer.map((each) => each?.partition));
-        const left = messages.filter(({ partition }) => !done.has(partition!));
-        if (left.length === messages.length) {
-          throw new Error("Kafka confirmed none of its partitions");
-        }
-        stored.push(...answer);
-        messages = left;
-      }
-      return stored;
-    },
-  };
-}
-
-/**
- * Writes its choice on each record, so that a retry keeps it. It refuses a
- * missing partition, whose records kafkajs would skip.
- */
-export function checkedPartitioner(
-  create: ICustomPartitioner,
-): ICustomPartitioner {
-  return () => {
-    const choose = create();
-    return (asked) => {
-      const { message, partitionMetadata: all } = asked;
-      const chosen = message.partition ??= Number(choose(asked));
-      if (all.some(({ partitionId }) => partitionId === chosen)) return chosen;
-      const text = "the partitioner chose a partition that the topic lacks";
-      throw Object.assign(new Error(text), { type: "PARTITIONER" });
-    };
-  };
+function blamesOneRecord(error: unknown): boolean {
+  return hasCode(error, /TOO_LARGE|CORRUPT|RECORD/) ||
+    causes(error).some((cause) => cause instanceof PartitionerError);
 }

@@ -6,9 +6,6 @@
 /** Offsets from one up to, but not including, another. */
 export type Range = [from: number, to: number];
 
-const PREFIX = "settled:";
-const METADATA_ROOM = 4000; // Kafka takes 4,096 by default.
-
 export class Progress {
   readonly #open = new Set<number>(); // In rising order, as they were added.
   /** What was settled before we got the partition: the last range first. */
@@ -30,10 +27,18 @@ export class Progress {
 
   /** Returns false if the record was settled before we got the partition. */
   open(offset: number): boolean {
-    while (this.#inherited.at(-1)?.[1]! <= offset) this.#inherited.pop();
-    if (this.#inherited.at(-1)?.[0]! <= offset) return false;
+    while (this.#inherited.length > 0) {
+      const [from, to] = this.#inherited.at(-1)!;
+      if (offset < from) break;
+      if (offset < to) return false;
+      this.#inherited.pop();
+    }
     this.#open.add(offset);
     return true;
+  }
+
+  isOpen(offset: number): boolean {
+    return this.#open.has(offset);
   }
 
   /** Says that every record before `end` has been offered to `open`. */
@@ -58,26 +63,4 @@ export class Progress {
     }
     return ranges;
   }
-}
-
-/**
- * For a commit's metadata, so that the next receiver doesn't repeat them: the
- * lengths of the unsettled and settled runs from `offset`, as many as fit.
- */
-export function rangesToText(offset: number, ranges: Range[]): string | null {
-  let text = "";
-  for (const [from, to] of ranges) {
-    if (text.length > METADATA_ROOM) break;
-    text += `,${from - offset},${to - from}`;
-    offset = to;
-  }
-  return text ? PREFIX + text.slice(1) : null;
-}
-
-export function rangesFromText(offset: number, text: string | null): Range[] {
-  if (!text?.startsWith(PREFIX) || offset < 0) return [];
-  return [...text.matchAll(/(\d+),(\d+)/g)].map(([, open, settled]) => {
-    const from = offset + +open;
-    return [from, offset = from + +settled];
-  });
 }

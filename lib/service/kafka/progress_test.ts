@@ -2,7 +2,15 @@
 
 import { assert, assertEquals } from "@std/assert";
 import { seeded } from "../tests/fakes.ts";
-import { Progress, rangesFromText, rangesToText } from "./progress.ts";
+import { fromMetadata, toMetadata } from "./commits.ts";
+import { Progress, type Range } from "./progress.ts";
+
+const place = { topic: "t", partition: 0 };
+const landmark = { offset: 9_007_199_254_740_991, fingerprint: "123456789012" };
+const rangesToText = (offset: number, settled: Range[]): string =>
+  toMetadata({ ...place, offset, settled, landmark });
+const rangesFromText = (offset: number, text: string): Range[] =>
+  fromMetadata(place, offset, text).settled;
 
 Deno.test("through any handovers, no record is skipped and none repeats", () => {
   for (let seed = 1; seed <= 200; seed++) {
@@ -12,7 +20,7 @@ Deno.test("through any handovers, no record is skipped and none repeats", () => 
       random() < 0.9
     );
     const unsettled = new Set(records);
-    let [offset, metadata] = [0, null as string | null];
+    let [offset, metadata] = [0, ""];
     while (unsettled.size > 0) {
       const progress = new Progress(rangesFromText(offset, metadata));
       const end = offset + 1 + Math.floor(random() * 60);
@@ -40,7 +48,7 @@ Deno.test("metadata that doesn't fit forgets only what was settled", () => {
   for (let at = 0; at < 10_000; at++) progress.open(at);
   for (let at = 1; at < 10_000; at += 2) progress.settle(at);
   progress.passTo(10_000);
-  const text = rangesToText(0, progress.ranges())!;
+  const text = rangesToText(0, progress.ranges());
   const kept = rangesFromText(0, text);
   assert(text.length <= 4096 && kept.length > 900);
   assertEquals(kept, progress.ranges().slice(0, kept.length));
@@ -49,4 +57,14 @@ Deno.test("metadata that doesn't fit forgets only what was settled", () => {
 Deno.test("metadata is read in format 1, and anyone else's is ignored", () => {
   assertEquals(rangesFromText(10, "settled:1,5,2,3"), [[11, 16], [18, 21]]);
   assertEquals(rangesFromText(10, "1,5"), []);
+});
+
+Deno.test("metadata keeps its landmark, and counts only at its own offset", () => {
+  const text = rangesToText(10, [[11, 16]]);
+  assertEquals(fromMetadata(place, 10, text).landmark, landmark);
+  assertEquals(fromMetadata(place, 77, text), {
+    ...place,
+    offset: 77,
+    settled: [],
+  });
 });

@@ -1,94 +1,95 @@
 // SPDX-License-Identifier: MIT
 
-// Reads a topic straight from its leaders, with no group and no commits.
+// Reads a topic from its start, and later reads on from where it stopped.
 
-import type { Cluster, KafkaMessage } from "kafkajs";
-import { hasCode } from "./client.ts";
-import type { Commit, Place } from "./membership.ts";
+import type { Cluster } from "kafkajs";
+import type { FetchedRecord } from "./fetched-record.ts";
+import {
+  type Edges,
+  edgesAt,
+  edgesOf,
+  fetchFrom,
+  inWords,
+  isReplaced,
+  type Landmark,
+  landmarkIn,
+  type Place,
+} from "./log.ts";
 
+/** Records of one partition, in order. */
 export interface Found extends Place {
-  record: KafkaMessage;
+  records: FetchedRecord[];
 }
 
-interface Fetched {
-  lastStableOffset: string;
-  messages: (KafkaMessage & { isControlRecord: boolean })[];
+export class LogChangedError extends Error {
+  constructor(place: Place) {
+    super(`${inWords(place)}, changed while it was being read`);
+  }
 }
 
-/** Where each partition starts, or where it ends short of open transactions. */
-export async function edgesOf(
-  cluster: Cluster,
-  topic: string,
-  edge: "start" | "end",
-): Promise<Commit[]> {
-  await cluster.addTargetTopic(topic);
-  await cluster.refreshMetadataIfNecessary();
-  const partitions = cluster.findTopicPartitionMetadata(topic)
-    .map(({ partitionId }) => ({ partition: partitionId }));
-  const asked = { topic, partitions, fromBeginning: edge === "start" };
-  const found = await cluster.fetchTopicsOffset([asked]) as unknown as {
-    partitions: { partition: number; offset: string }[];
-  }[];
-  return found[0].partitions.map((partition) => ({ topic, ...partition }))
-    .sort((a, b) => a.partition - b.partition);
+interface Position {
+  next: number;
+  landmark?: Landmark;
 }
 
-/**
- * Yields the records that are there now. It starts at `next`, and moves it on.
- */
-export async function* recordsOf(
-  cluster: Cluster,
-  topic: string,
-  next: Map<number, number> = new Map(),
-): AsyncGenerator<Found> {
-  for (
-    const { partition, offset: end } of await edgesOf(cluster, topic, "end")
-  ) {
-    const place = { topic, partition };
-    if (next.get(partition)! > +end) next.delete(partition); // It is a new topic.
-    for (let at; (at = next.get(partition) ?? 0) < +end;) {
-      const fetched = await fetchFrom(cluster, place, at);
-      if (!fetched) { // Those records have been deleted.
-        const starts = await edgesOf(cluster, topic, "start");
-        if (+starts[partition].offset <= at) throw moving(place);
-        next.set(partition, +starts[partition].offset);
-        continue;
-      }
-      if (+fetched.lastStableOffset <= at) throw moving(place);
-      next.set(partition, at + 1); // A batch can be empty.
-      for (const record of fetched.messages) {
-        if (+record.offset < at) continue;
-        next.set(partition, Math.min(+record.offset + 1, +end));
-        if (+record.offset >= +end) break;
-        if (!record.isControlRecord) yield { ...place, record };
-      }
+const FETCH_BYTES = 2 ** 19;
+
+export class TopicReader {
+  readonly #cluster: Cluster;
+  readonly #topic: string;
+  readonly #positions = new Map<number, Position>();
+
+  constructor(cluster: Cluster, topic: string) {
+    this.#cluster = cluster;
+    this.#topic = topic;
+  }
+
+  /** Yields the records that are there now, and that it has not yet read. */
+  async *read(): AsyncGenerator<Found> {
+    for (const edges of await edgesOf(this.#cluster, this.#topic)) {
+      yield* this.#readPartition(edges);
     }
   }
-}
 
-async function fetchFrom(
-  cluster: Cluster,
-  { topic, partition }: Place,
-  offset: number,
-): Promise<Fetched | undefined> {
-  const [nodeId] = Object.keys(
-    cluster.findLeaderForPartitions(topic, [partition]),
-  );
-  const broker = await cluster.findBroker({ nodeId });
-  const partitions = [{
-    partition,
-    fetchOffset: `${offset}`,
-    maxBytes: 2 ** 20,
-  }];
-  const asked = { topics: [{ topic, partitions }], maxWaitTime: 0 };
-  try {
-    const { responses } = await broker.fetch({ ...asked, isolationLevel: 1 });
-    return responses[0].partitions[0];
-  } catch (error) {
-    if (!hasCode(error, /OFFSET_OUT_OF_RANGE/)) throw error;
+  /** Throws if what it has read is no longer what the topic has. */
+  async checkUnchanged(): Promise<void> {
+    for (const partition of this.#positions.keys()) {
+      await this.#check({ topic: this.#topic, partition });
+    }
   }
-}
 
-function moving({ topic, partition }: Place): Error {
-  return new Error(`partition ${partition} of ${topic} is changing: try again`);
+  async *#readPartition(edges: Edges): AsyncGenerator<Found> {
+    const { topic, partition, start, end } = edges;
+    const position = this.#positions.get(partition) ?? { next: start };
+    this.#positions.set(partition, position);
+    if (position.next > end) throw new LogChangedError(edges);
+
+    while (position.next < end) {
+      const from = position.next;
+      const fetched = await fetchFrom(this.#cluster, edges, from, FETCH_BYTES);
+      await this.#check(edges);
+      if (fetched) {
+        position.next = Math.min((fetched.at(-1)?.offset ?? -1) + 1, end);
+      } else { // Those records have just been deleted.
+        position.next = (await edgesAt(this.#cluster, edges)).start;
+      }
+      if (position.next <= from) throw new LogChangedError(edges);
+
+      const all = fetched?.filter((r) => r.offset >= from && r.offset < end);
+      if (!all) continue;
+      position.landmark = landmarkIn(all) ?? position.landmark;
+      yield {
+        topic,
+        partition,
+        records: all.filter((r) => !r.isControlRecord),
+      };
+    }
+  }
+
+  async #check(place: Place): Promise<void> {
+    const { landmark } = this.#positions.get(place.partition)!;
+    if (await isReplaced(this.#cluster, place, landmark)) {
+      throw new LogChangedError(place);
+    }
+  }
 }

@@ -7,21 +7,22 @@
 import type { Cluster } from "kafkajs";
 import { asText } from "../envelope.ts";
 import type { Connection } from "./connection.ts";
-import { edgesOf, type Found, recordsOf } from "./reader.ts";
+import type { FetchedRecord } from "./fetched-record.ts";
+import { edgesOf, type Place } from "./log.ts";
+import { type Mark, MarkSet } from "./mark-set.ts";
+import { TopicReader } from "./reader.ts";
 
-/** The timestamp tells it from a letter in a later topic of the same name. */
-type Mark = [partition: number, offset: number, timestamp: number];
-
-const markOf = (
-  { partition, record }: Found,
-): Mark => [partition, +record.offset, +record.timestamp];
+export const markOf = (
+  { partition }: Place,
+  { offset, timestamp }: FetchedRecord,
+): Mark => [partition, offset, timestamp];
 
 export class SettledLetters {
   readonly #kafka: Connection;
   readonly #cluster: Cluster;
   readonly #dlq: string;
   readonly #topic: string;
-  readonly #marks = new Set<string>();
+  readonly #marks = new MarkSet();
 
   constructor(kafka: Connection, cluster: Cluster, dlq: string) {
     this.#kafka = kafka;
@@ -30,18 +31,17 @@ export class SettledLetters {
     this.#topic = `${dlq}.settled`;
   }
 
-  /** Reads the marks. `topics` is all that the cluster has. */
-  async load(topics: string[]): Promise<void> {
-    if (!topics.includes(this.#topic)) return;
-    for await (
-      const found of recordsOf(this.#cluster, this.#topic)
-    ) {
-      for (const mark of marksIn(found)) this.#marks.add(`${mark}`);
+  async load(): Promise<void> {
+    if (!(await this.#kafka.topics()).includes(this.#topic)) return;
+    for await (const { records } of this.#read()) {
+      for (const record of records) {
+        for (const mark of this.#marksIn(record)) this.#marks.add(mark);
+      }
     }
   }
 
-  has(letter: Found): boolean {
-    return this.#marks.has(`${markOf(letter)}`);
+  has(place: Place, letter: FetchedRecord): boolean {
+    return this.#marks.has(markOf(place, letter));
   }
 
   /** Creates the topic of marks, so that no letter is replayed in vain. */
@@ -49,45 +49,45 @@ export class SettledLetters {
     return this.#kafka.declare(this.#dlq, [this.#topic]);
   }
 
-  add(letters: Found[]): Promise<void> {
-    const body = new TextEncoder().encode(JSON.stringify(letters.map(markOf)));
-    const marks = { id: crypto.randomUUID(), body, headers: {} };
-    return this.#kafka.produce(this.#topic, marks, this.#dlq);
+  add(marks: Mark[]): Promise<void> {
+    const body = new TextEncoder().encode(JSON.stringify(marks));
+    const record = { id: crypto.randomUUID(), body, headers: {} };
+    return this.#kafka.produce(this.#topic, record, this.#dlq);
   }
 
   /** Deletes the letters before these offsets, and then their marks. */
   async cut(before: Map<number, number>): Promise<void> {
     if (before.size === 0) return;
-    await this.#delete(this.#dlq, before);
+    await this.#kafka.deleteRecords(this.#dlq, before);
 
-    const starts = await edgesOf(this.#cluster, this.#dlq, "start");
+    const edges = await edgesOf(this.#cluster, this.#dlq);
+    const isNeeded = ([partition, offset]: Mark): boolean =>
+      offset >= edges[partition]?.start;
     const needed = new Set<number>();
     const spent = new Map<number, number>();
-    for await (const found of recordsOf(this.#cluster, this.#topic)) {
-      const live = marksIn(found)
-        .some(([partition, offset]) => offset >= +starts[partition]?.offset);
-      if (live) needed.add(found.partition);
-      if (needed.has(found.partition)) continue;
-      spent.set(found.partition, +found.record.offset + 1);
+    for await (const { partition, records } of this.#read()) {
+      for (const record of records) {
+        if (needed.has(partition)) break;
+        if (this.#marksIn(record).some(isNeeded)) needed.add(partition);
+        else spent.set(partition, record.offset + 1);
+      }
     }
-    if (spent.size > 0) await this.#delete(this.#topic, spent);
+    await this.#kafka.deleteRecords(this.#topic, spent);
   }
 
-  #delete(topic: string, before: Map<number, number>): Promise<void> {
-    const partitions = [...before]
-      .map(([partition, offset]) => ({ partition, offset: `${offset}` }));
-    return this.#kafka.admin(async (admin) => {
-      await admin.fetchTopicOffsets(topic); // The next call relies on it.
-      await admin.deleteTopicRecords({ topic, partitions });
-    });
+  #read(): ReturnType<TopicReader["read"]> {
+    return new TopicReader(this.#cluster, this.#topic).read();
   }
-}
 
-function marksIn({ topic, record }: Found): Mark[] {
-  try {
-    return JSON.parse(asText(record.value)).map(([...mark]: Mark) => mark);
-  } catch (cause) {
-    const text = `${topic} has a record that is not ours, at ${record.offset}`;
-    throw new Error(text, { cause });
+  #marksIn(record: FetchedRecord): Mark[] {
+    try {
+      const marks = JSON.parse(asText(record.contents().value));
+      if (marks.every(Array.isArray)) return marks;
+      throw new TypeError("it is not a list of marks");
+    } catch (cause) {
+      const where = `at offset ${record.offset}`;
+      const text = `${this.#topic} has a record that is not ours, ${where}`;
+      throw new Error(text, { cause });
+    }
   }
 }

@@ -2,15 +2,17 @@
 
 // What ack, reject, defer and don't-ack mean on Kafka, for a service.
 
+import type { Envelope } from "../pump.ts";
 import { dlqOf, type Transport, waitQueueOf } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import { checkName, wrong } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { noop, type Session } from "../transport/session.ts";
-import { asGroup, Connection, type KafkaOptions } from "./connection.ts";
+import { noop } from "../transport/session.ts";
+import { Connection, type KafkaOptions } from "./connection.ts";
 import { GroupConsumer, type Reading } from "./consumer.ts";
 import { letterStore } from "./dead-letters.ts";
-import { explain } from "./client.ts";
+import { asGroup, throwExplained } from "./errors.ts";
+import { hurriedBy } from "./patience.ts";
 import { fromRecord } from "./record.ts";
 
 export type { KafkaOptions };
@@ -42,14 +44,19 @@ async function receive<T>(
   receiver: Receiver<T>,
   given: KafkaName,
 ): Promise<void> {
-  const { subscription } = receiver;
-  const { topic, delays } = subscription;
+  const { topic, delays, concurrency, log } = receiver.subscription;
   const { group = topic, fromBeginning = true } = given;
   checkName("group", group);
   if (typeof fromBeginning !== "boolean") {
     throw wrong("fromBeginning", "true or false", fromBeginning);
   }
   let consumer: GroupConsumer;
+
+  const store = (
+    to: string,
+    copy: Envelope,
+    signal: AbortSignal,
+  ): Promise<void> => hurriedBy(signal, kafka.produce(to, copy, topic));
 
   const handle: Reading["handle"] = (place, record, redeliveries, signal) => {
     const { envelope, handledCount, origin } = fromRecord(
@@ -63,34 +70,36 @@ async function receive<T>(
       redeliveries,
       origin,
       // Kafka keeps one offset for a partition. The consumer commits it as far
-      // as records are settled, and runs an unsettled one again after the
-      // pause.
+      // as records are settled, and runs an unsettled one again after a pause.
       ack: noop,
       dontAck: noop,
-      copyToDlq: (copy) => kafka.produce(dlqOf(group), copy, topic),
+      copyToDlq: (copy) => store(dlqOf(group), copy, signal),
       // Kafka has no delay, so each delay is a topic that we read late.
       async copyToWaitQueue(copy, delay) {
-        await kafka.produce(waitQueueOf(group, delay), copy, topic);
+        await store(waitQueueOf(group, delay), copy, signal);
         consumer.include(waitQueueOf(group, delay));
       },
     }, signal);
   };
 
-  const uncommitted = new Map();
-  const reading = {
-    ...subscription,
+  const reading: Reading = {
+    topic,
     group,
-    fromBeginning,
-    uncommitted,
+    concurrency,
+    log,
+    lanes: (session) => receiver.lanes(session),
     handle,
-    lanes: (session: Session) => receiver.lanes(session),
+    mayStartAtEnd: !fromBeginning,
+    uncommitted: new Map(),
+    replaced: new Set(),
   };
-  await receiver.stayConnected(asGroup(kafka, group), async (session) => {
+  await receiver.stayConnected(asGroup(kafka.name, group), async (session) => {
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
     await kafka.declare(topic, [dlqOf(group), ...waits]);
+    if (session.signal.aborted) return;
     consumer = new GroupConsumer(kafka, session, reading);
     for (const wait of waits) consumer.include(wait);
-    await consumer.start().catch((error) => session.lose(explain(error)));
+    await consumer.start().catch(throwExplained);
   });
 }

@@ -83,6 +83,8 @@ test("the ACLs that the manual lists are enough", async (place, raw) => {
   const dlq = via.deadLetters({ topic, group, log });
   assertEquals(await dlq.replay(), 1);
   await receiver.logs(/^rejected/, 2);
+  const { letters, waiting } = await dlq.status();
+  assertEquals([letters, waiting.map(({ delay }) => delay)], [1, [0, 200]]);
   assertEquals([(await dlq.list()).length, await dlq.purge()], [1, 1]);
   await receiver.stop();
   const retries = () => raw.size(`${group}.retry.200`);
@@ -173,6 +175,13 @@ test("a refusal names the group or the topic", async (place, raw) => {
     Error,
     `the Read ACL on the consumer group ${topic}`,
   );
+  const letters = noGroup.deadLetters({ topic });
+  assertEquals(await letters.list(), []);
+  await assertRejects(
+    () => letters.status(),
+    Error,
+    `the Read ACL on the consumer group ${topic}`,
+  );
   const noRead = await userWith(
     place,
     raw,
@@ -255,14 +264,10 @@ test("a node loses its disk, and no copy is lost", async (place, raw) => {
   await place.broker.send(lonely, { body: "a" });
   await cluster.nodes[2].stop({ wipe: true });
   await using other = await newPlace("kafka", cluster.address);
-  const [receiver, late] = [
-    await other.listen(),
-    sampled.task("reject:receive"),
-  ];
+  const receiver = await other.listen();
   await place.broker.send(other.topic, { body: "unrelated" });
-  await sampled.task("reject:send", "--count", "1").exited;
-  await Promise.all([receiver.sees(1), late.prints(/^handled Hello #1/)]);
-  await Promise.all([receiver.stop(), late.stop()]);
+  await receiver.sees(1);
+  await receiver.stop();
 
   await cluster.nodes[2].start();
   const second = await place.listen(() => {}, more);

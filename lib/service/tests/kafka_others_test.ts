@@ -4,27 +4,16 @@
 
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
-import { createConnection } from "node:net";
+
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import kafkajs from "kafkajs";
-import "../kafka/codecs.ts";
-import { Script } from "../../../compose/demo/script.ts";
+
 import {
   DeferMessageAction,
   deferMessageOnError,
   DontAckAction,
-  rejectMessageOnError,
 } from "../pump.ts";
 import { seeded } from "./fakes.ts";
-import {
-  copyProject,
-  fail,
-  greeting,
-  range,
-  sleep,
-  testOn,
-  until,
-} from "./harness.ts";
+import { fail, greeting, range, sleep, testOn, until } from "./harness.ts";
 import {
   readFromJava,
   sendFromJava,
@@ -120,35 +109,8 @@ for (
     });
     await receiver.sees(expected.length);
     assertEquals(receiver.bodies(), expected);
-
-    // They really are compressed, and a sample says which import it lacks.
-    const sample = place.task("reject:receive");
-    assertEquals(await sample.exited, 1);
-    const [line] = sample.output.match(/(?<=with Snappy.*)import ".*"$/);
-    const cwd = await place.folder();
-    copyProject(cwd);
-    const file = `${cwd}/kafka/reject/receive.ts`;
-    await Deno.writeTextFile(
-      file,
-      `${line};\n${await Deno.readTextFile(file)}`,
-    );
-    await place.script("reject:receive", [], { cwd }).prints(/^rejected/, 10);
   });
 }
-
-test("a codec that the user has registered is left alone", async () => {
-  const script = new Script([
-    "eval",
-    `
-    import kafkajs from "kafkajs";
-    const { CompressionCodecs: codecs, CompressionTypes: types } = kafkajs;
-    const mine = codecs[types.LZ4] = () => ({});
-    await import("./lib/service/kafka/transport.ts");
-    console.log(codecs[types.LZ4] === mine, "decompress" in codecs[types.ZSTD]());`,
-  ]);
-  await script.exited;
-  assertEquals(script.output, "true true");
-});
 
 test("finished retries are trimmed, so lost offsets don't repeat them", async (place) => {
   const raw = await rawKafka(place);
@@ -200,15 +162,13 @@ test("a waiting retry is never trimmed, nor skipped by fromBeginning: false", as
   assertEquals(third.bodies().sort(), [...range(6).map(String), "deferred"]);
 });
 
-test("a new partition is read, by the package and by a sample", async (place) => {
+test("a new partition is read", async (place) => {
   const { admin, kafka } = await rawKafka(place);
   const { topic } = place;
   const receiver = await place.listen(() => {}, {
     group: `${topic}.g`,
     fromBeginning: false,
   });
-  const sample = place.task("reject:receive");
-  await sample.prints(/^waiting/);
   await admin.createPartitions({ topicPartitions: [{ topic, count: 4 }] });
   await until("the record", async () => {
     const producer = kafka.producer({ createPartitioner });
@@ -220,7 +180,7 @@ test("a new partition is read, by the package and by a sample", async (place) =>
     await producer.disconnect();
     return sent.length > 0;
   });
-  await Promise.all([receiver.sees(1), sample.prints(/^handled/)]); // Not 5 min.
+  await receiver.sees(1); // Not 5 min.
 });
 
 test("records that Kafka deleted unread are counted", async (place) => {
@@ -228,13 +188,10 @@ test("records that Kafka deleted unread are counted", async (place) => {
   const { topic } = place;
   await raw.create(topic, {}, { numPartitions: 1 });
   const more = { group: `${topic}.g`, fromBeginning: false };
-  const [first, sample] = [
-    await place.listen(() => {}, more),
-    place.task("reject:receive"),
-  ];
+  const first = await place.listen(() => {}, more);
   await place.send(greeting(1));
-  await Promise.all([first.sees(1), sample.prints(/^handled/)]);
-  await Promise.all([first.stop(), sample.stop()]);
+  await first.sees(1);
+  await first.stop();
   await place.send(...range(9).map((n) => greeting(n + 1)));
   await raw.admin.deleteTopicRecords({
     topic,
@@ -243,11 +200,7 @@ test("records that Kafka deleted unread are counted", async (place) => {
 
   const said = new RegExp(`^Kafka deleted 7 records of ${topic}, partition 0`);
   const second = await place.listen(() => {}, more);
-  await Promise.all([
-    second.logs(said),
-    second.sees(2),
-    place.task("reject:receive").prints(said),
-  ]);
+  await Promise.all([second.logs(said), second.sees(2)]);
   assertEquals(second.bodies(), [9, 10].map(greeting));
 });
 
@@ -324,49 +277,4 @@ test("a record that is too large fails alone", async (place) => {
   const receiver = await place.listen();
   await receiver.sees(2);
   assertEquals(receiver.bodies(), ["a", "b"]);
-});
-
-test("a host that caps max.message.bytes gets what it allows", async (place) => {
-  // Kafka ships no policy class, so we spoil any larger value on its way there.
-  function socketFactory({ host, port, onConnect }) {
-    const socket = createConnection({ host, port }, onConnect);
-    const write = socket.write.bind(socket);
-    socket.write = (request, ...rest) =>
-      write(
-        Buffer.from(
-          request.toString("latin1").replace(
-            /(?<=max\.message\.bytes..)\d+/s,
-            (n) => n > 1_048_588 ? "x".repeat(n.length) : n,
-          ),
-          "latin1",
-        ),
-        ...rest,
-      );
-    return socket;
-  }
-  const via = await place.connect({ socketFactory });
-  await place.listen(rejectMessageOnError(fail), { via });
-  await place.send("a");
-  await place.letters(1);
-  assertEquals(
-    await (await rawKafka(place)).setting(
-      `${place.topic}.dlq`,
-      "max.message.bytes",
-    ),
-    "1048588",
-  );
-});
-
-// What `lz4 -BX -B4` makes of 65,538 bytes: one packed block and one plain.
-const LZ4_BLOCKS =
-  `0d0100003f6162630300${"ff".repeat(256)}e55063616263610fc3494e` +
-  "020000806263fcf9cb82000000001a43663b";
-
-Deno.test("LZ4 with block checksums is read, with or without its size", async () => {
-  const { CompressionCodecs, CompressionTypes } = kafkajs;
-  const { decompress } = CompressionCodecs[CompressionTypes.LZ4]();
-  for (const head of ["04224d187440bd", "04224d187c40020001000000000011"]) {
-    const read = await decompress(Buffer.from(head + LZ4_BLOCKS, "hex"));
-    assert(`${read}` === "abc".repeat(21_846));
-  }
 });

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: MIT
+
+// Writes many records with a plain producer, and makes a topic afresh.
+
+import { Client } from "../kafka/client.ts";
+import { range } from "./harness.ts";
+import { rawKafka } from "./raw.ts";
+import { DELETE } from "./sabotage.ts";
+
+/** Such as "old 1", "old 2"… */
+export const named = (name, count) => range(count).map((n) => `${name} ${n}`);
+
+/** To partition 0, from a new producer, which knows nothing of older topics. */
+export async function write(place, topic, values, { batch = 100 } = {}) {
+  const { producer } = await rawKafka(place);
+  for (let i = 0; i < values.length; i += batch) {
+    const messages = values.slice(i, i + batch)
+      .map((value) => ({ partition: 0, value }));
+    await producer.send({ topic, messages });
+  }
+}
+
+/** As one gzip batch. kafkajs's producer takes quadratic time to make one. */
+export async function writeBatch({ options }, topic, messages) {
+  const client = new Client(options);
+  const cluster = client.createCluster({});
+  await cluster.connect();
+  const topicData = [{ topic, partitions: [{ partition: 0, messages }] }];
+  await cluster.brokerPool.seedBroker.produce({ topicData, compression: 1 })
+    .finally(() => client.close());
+}
+
+export async function remake(place, topic, values) {
+  await DELETE.kafka(place, topic);
+  await (await rawKafka(place)).create(topic, {}, { numPartitions: 1 });
+  await write(place, topic, values);
+}
+
+/** The group's commit for partition 0. */
+export async function commitOf({ admin }, groupId, topic) {
+  const [{ partitions }] = await admin.fetchOffsets({
+    groupId,
+    topics: [topic],
+  });
+  return partitions.find(({ partition }) => partition === 0);
+}
+
+/** Commits for partition 0, as another client would. */
+export async function commit({ kafka }, groupId, topic, offset, metadata) {
+  const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 20 });
+  await consumer.subscribe({ topic });
+  await consumer.run({ autoCommit: false });
+  await consumer.commitOffsets([
+    { topic, partition: 0, offset: `${offset}`, metadata },
+  ]);
+  await consumer.disconnect();
+}
