@@ -48,7 +48,8 @@ export function clone<T>(value: T): T {
   if (typeof value !== "object" || value === null) return value;
   if (value instanceof Uint8Array) {
     const bytes = Buffer.allocUnsafe(value.length); // Far quicker than `from`.
-    return bytes.set(value), bytes as T;
+    bytes.set(value);
+    return bytes as T;
   }
   if (Array.isArray(value)) return value.map(clone) as T;
   const twin = { ...value };

@@ -13,13 +13,15 @@ export interface BatchContext {
   inTransaction: boolean;
 }
 
-type Header = Buffer | null;
+/** A name that comes more than once has a list. */
+type Header = Buffer | null | (Buffer | null)[];
 
 export interface Contents {
   key: Buffer | null;
   value: Buffer | null;
-  /** A name that comes more than once has a list. */
-  headers: Record<string, Header | Header[]>;
+  /** The MessageId header, which is not among the others. */
+  id?: Header;
+  headers: Record<string, Header>;
 }
 
 const NOTHING = new Cursor(Buffer.alloc(0));
@@ -78,14 +80,15 @@ export class FetchedRecord {
     const key = cursor.view(cursor.varint());
     const value = cursor.view(cursor.varint());
     const headers: Contents["headers"] = {};
+    let id: Header | undefined;
     for (let left = cursor.varint(); left > 0; left--) {
       const name = cursor.text(cursor.varint());
       const header = cursor.view(cursor.varint());
-      const before = Object.hasOwn(headers, name) ? headers[name] : undefined;
-      if (Array.isArray(before)) before.push(header);
-      else put(headers, name, before === undefined ? header : [before, header]);
+      if (name === "MessageId") id = joined(id, header);
+      else if (!Object.hasOwn(headers, name)) put(headers, name, header);
+      else put(headers, name, joined(headers[name], header));
     }
-    return { key, value, headers };
+    return { key, value, id, headers };
   }
 
   /** Tells it from whatever another log has at the same offset. */
@@ -103,4 +106,11 @@ export class FetchedRecord {
     this.#start = 0;
     this.#end = own.length;
   }
+}
+
+function joined(before: Header | undefined, next: Buffer | null): Header {
+  if (before === undefined) return next;
+  if (!Array.isArray(before)) return [before, next];
+  before.push(next);
+  return before;
 }

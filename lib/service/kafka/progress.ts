@@ -7,7 +7,11 @@
 export type Range = [from: number, to: number];
 
 export class Progress {
-  readonly #open = new Set<number>(); // In rising order, as they were added.
+  // The unsettled offsets, in rising order. Most records finish in turn, and so
+  // never enter the set, which is slower.
+  readonly #overtaken = new Set<number>();
+  #inTurn: number[] = [];
+  #head = 0;
   /** What was settled before we got the partition: the last range first. */
   readonly #inherited: Range[];
   #end = 0;
@@ -17,12 +21,13 @@ export class Progress {
   }
 
   get unsettled(): number {
-    return this.#open.size;
+    return this.#overtaken.size + this.#inTurn.length - this.#head;
   }
 
   /** The first offset that is not settled. */
   get offset(): number {
-    return this.#open.values().next().value ?? this.#end;
+    return this.#overtaken.values().next().value ?? this.#inTurn[this.#head] ??
+      this.#end;
   }
 
   /** Returns false if the record was settled before we got the partition. */
@@ -33,28 +38,36 @@ export class Progress {
       if (offset < to) return false;
       this.#inherited.pop();
     }
-    this.#open.add(offset);
+    this.#inTurn.push(offset);
     return true;
   }
 
+  /** For an offset that `open` has taken. */
   isOpen(offset: number): boolean {
-    return this.#open.has(offset);
+    return offset >= this.#inTurn[this.#head] || this.#overtaken.has(offset);
   }
 
   /** Says that every record before `end` has been offered to `open`. */
   passTo(end: number): void {
     this.#end = end;
+    this.#inTurn = this.#inTurn.slice(this.#head);
+    this.#head = 0;
   }
 
   settle(offset: number): void {
-    this.#open.delete(offset);
+    while (this.#inTurn[this.#head] < offset) {
+      this.#overtaken.add(this.#inTurn[this.#head++]);
+    }
+    if (this.#inTurn[this.#head] === offset) this.#head++;
+    else this.#overtaken.delete(offset);
   }
 
   /** What is settled past `offset`. */
   ranges(): Range[] {
     const ranges: Range[] = [];
     let from = this.offset;
-    for (const open of [...this.#open, this.#end]) {
+    const inTurn = this.#inTurn.slice(this.#head);
+    for (const open of [...this.#overtaken].concat(inTurn, this.#end)) {
       if (open > from) ranges.push([from, open]);
       from = open + 1;
     }

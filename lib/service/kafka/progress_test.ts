@@ -32,7 +32,8 @@ Deno.test("through any handovers, no record is skipped and none repeats", () => 
         `seed ${seed}`,
       );
       progress.passTo(end);
-      for (const at of opened.filter(() => random() < 0.6)) {
+      const finished = opened.filter(() => random() < 0.6);
+      for (const at of finished.sort(() => random() - 0.5)) {
         progress.settle(at);
         unsettled.delete(at);
       }

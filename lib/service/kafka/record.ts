@@ -21,13 +21,11 @@ export function fromRecord(
   record: FetchedRecord,
   copies: boolean,
 ): Arrival {
-  const { key, value, headers: all } = record.contents();
-  const text = asText(all.MessageId ?? "");
+  const { key, value, id: given, headers } = record.contents();
+  const text = asText(given ?? "");
   // An id that isn't one piece of UTF-8 is altered as text, so its bytes stay.
-  const odd = Array.isArray(all.MessageId) || text.includes("\uFFFD");
-  const headers: Envelope["headers"] = {};
-  for (const name in all) {
-    if (name !== "MessageId" || odd) put(headers, name, all[name]);
+  if (Array.isArray(given) || text.includes("\uFFFD")) {
+    headers.MessageId = given!;
   }
   const id = text || `${topic}-${partition}-${record.offset}`;
   const first = copies ? +asText(headers.OriginalTimestamp) : record.timestamp;
