@@ -43,7 +43,7 @@ export function fromMetadata(
   const commit: Commit = { ...place, offset, settled: [] };
   const at = text.match(/(?:^|;)at:(\d+)\/(\d+)\/(\w+)$/);
   // A tool that mirrors a cluster changes the offset and keeps the metadata.
-  if (at && +at[1] !== offset) return commit;
+  if (offset < 0 || at && +at[1] !== offset) return commit;
 
   let end = offset;
   const runs = text.startsWith(SETTLED) ? text.matchAll(/(\d+),(\d+)/g) : [];
@@ -63,10 +63,9 @@ export async function commitsOf(
 ): Promise<Commit[]> {
   const topics = await admin.fetchOffsets({ groupId });
   return topics.flatMap(({ topic, partitions }) =>
-    partitions.filter(({ offset }) => +offset >= 0)
-      .map(({ partition, offset, metadata }) =>
-        fromMetadata({ topic, partition }, +offset, metadata ?? "")
-      )
+    partitions.map(({ partition, offset, metadata }) =>
+      fromMetadata({ topic, partition }, +offset, metadata ?? "")
+    )
   );
 }
 

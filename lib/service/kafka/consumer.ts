@@ -130,6 +130,7 @@ export class GroupConsumer implements Member {
     this.#reading.mayStartAtEnd = false;
 
     const inherited = await this.#inherit(assigned, commits);
+    if (this.#session.signal.aborted) return;
     for (const place of assigned) {
       this.#add(place, inherited.get(nameOf(place)));
     }
@@ -141,6 +142,12 @@ export class GroupConsumer implements Member {
   }
 
   beforeFetch(): Pausing {
+    if (this.#session.signal.aborted) { // Only the heartbeats go on.
+      return {
+        paused: [...this.#topics].map((topic) => ({ topic })),
+        hurry: false,
+      };
+    }
     const { topic, concurrency } = this.#reading;
     const all = [...this.#partitions.values()];
     const full = all.filter((partition) => partition.isFull(concurrency));
@@ -213,6 +220,7 @@ export class GroupConsumer implements Member {
     const names = new Set(assigned.map(nameOf));
     const ours = all.filter((commit) => names.has(nameOf(commit)));
     const unrefuted = ours.filter((commit) => !replaced.has(nameOf(commit)));
+    await cluster.refreshMetadata(); // A leader that moves causes a rebalance.
     const good = new Set(await stillTrue(cluster, unrefuted));
     for (const commit of ours.filter((each) => !good.has(each))) {
       if (!replaced.has(nameOf(commit))) log.error(startingOver(commit));

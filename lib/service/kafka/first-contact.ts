@@ -25,7 +25,7 @@ export async function makeFirstContact(
   const client = newClient();
   try {
     // Any broker tells its versions. Only one that lets us in tells more.
-    await ask(client, (broker) => broker.describeGroups({ groupIds: [] }));
+    await ask(client, (broker) => broker.metadata([]));
   } catch (error) {
     const refusal = await refusalBehind(error, client, config, newClient);
     throw refusal

@@ -47,11 +47,11 @@ export async function isReplaced(
 ): Promise<boolean> {
   if (!landmark) return false;
   const { offset, fingerprint } = landmark;
-  const records = await fetchFrom(cluster, place, offset, 1) ?? [];
-  if (records.length === 0) return offset >= await trueEnd(cluster, place);
+  const records = fingerprint ? await fetchFrom(cluster, place, offset, 1) : [];
+  if (!records?.length) return offset >= await trueEnd(cluster, place);
   // Compaction may have removed it, which proves nothing.
   const found = records.find((each) => each.offset === offset && !each.isGap);
-  return !!found && !!fingerprint && found.fingerprint() !== fingerprint;
+  return !!found && found.fingerprint() !== fingerprint;
 }
 
 /** Where each partition starts and ends, or just those that are named. */

@@ -23,7 +23,7 @@ export interface Found extends Place {
 
 export class LogChangedError extends Error {
   constructor(place: Place) {
-    super(`${inWords(place)}, changed while it was being read`);
+    super(`${inWords(place)}, changed while it was being read: try again`);
   }
 }
 

@@ -49,6 +49,7 @@ export async function commitOf({ admin }, groupId, topic) {
 export async function commit({ kafka }, groupId, topic, offset, metadata) {
   const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 20 });
   await consumer.subscribe({ topic });
+  consumer.on(consumer.events.GROUP_JOIN, () => consumer.pause([{ topic }]));
   await consumer.run({ autoCommit: false });
   await consumer.commitOffsets([
     { topic, partition: 0, offset: `${offset}`, metadata },

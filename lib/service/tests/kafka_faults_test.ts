@@ -10,7 +10,7 @@ import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
 import { memoryLog, text } from "./fakes.ts";
 import { range, sleep, testOn, until } from "./harness.ts";
 import { fussyHost, proxied } from "./kafka-proxy.ts";
-import { writeBatch } from "./kafka-records.ts";
+import { commit, writeBatch } from "./kafka-records.ts";
 import { rawKafka } from "./raw.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
@@ -54,6 +54,11 @@ test("a batch that expands past the limit stops the receiver", async (place) => 
     `batch at offset 0 of ${topic}, partition 0: it expands to more than 64 MiB`,
   );
   assertEquals(receiver.lines.filter((line) => /^reconn/.test(line)), []);
+
+  await place.send("next"); // The remedy that the error gives.
+
+  await commit(raw, topic, topic, 65, null);
+  await (await place.listen()).sees(1);
 });
 
 test("records that are not acked don't keep their fetches", async (place) => {
