@@ -22,6 +22,11 @@ export class Acks {
     this.#channel = channel;
   }
 
+  /** How many deliveries are unacked. */
+  get held(): number {
+    return this.#unacked.size;
+  }
+
   /** It must hear of every delivery on the channel, as that arrives. */
   onDelivery({ fields }: Message): void {
     this.#unacked.add(fields.deliveryTag);

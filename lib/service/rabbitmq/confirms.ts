@@ -8,7 +8,7 @@ import { noop, within } from "../transport/session.ts";
 import { alarmText } from "./errors.ts";
 import type { Link } from "./link.ts";
 
-export const PATIENCE_MS = 30_000;
+const PATIENCE_MS = 30_000;
 
 /** No queue took the message. */
 export class ReturnedError extends Error {}
@@ -29,10 +29,9 @@ export const toQueue = (name: string): Route => ({
 });
 
 interface Unconfirmed {
-  id: string;
-  routingKey: string;
+  /** Publishes are numbered from 1. */
+  number: number;
   due: number;
-  returned: boolean;
   reject(error: Error): void;
 }
 
@@ -41,6 +40,9 @@ export class Confirms {
   readonly #channel: ConfirmChannel;
   /** The oldest first. */
   readonly #unconfirmed = new Set<Unconfirmed>();
+  #published = 0;
+  /** For each message that came back, how many had been published by then. */
+  readonly #returns = new Map<string, number>();
   /** Why the channel closed, which amqplib doesn't tell a publisher. */
   #closedBy?: Error;
   /** One serves every publish: a timer each costs as much as the publish. */
@@ -74,15 +76,15 @@ export class Confirms {
     const content = asBuffer(body ?? new Uint8Array());
     return new Promise((resolve, reject) => {
       const due = Date.now() + PATIENCE_MS;
-      const sent = { id, routingKey, due, returned: false, reject };
+      const sent = { number: ++this.#published, due, reject };
       this.#channel.publish(exchange, routingKey, content, options, (error) => {
         this.#unconfirmed.delete(sent);
         if (error) reject(this.#failure(error));
-        else if (sent.returned) reject(returnedError(route));
-        else resolve();
+        else if (!this.#wasReturned(sent, routingKey, id)) resolve();
+        else reject(returnedError(route));
       });
       this.#unconfirmed.add(sent);
-      this.#timer ??= setTimeout(() => this.#failOverdue(), 1000).unref();
+      this.#tidySoon();
     });
   }
 
@@ -93,10 +95,13 @@ export class Confirms {
   // RabbitMQ confirms a message that no queue took, but returns it first. A
   // return has no number, so it counts against every twin that is on its way.
   #onReturn({ fields, properties }: Message): void {
-    for (const sent of this.#unconfirmed) {
-      sent.returned ||= sent.id.toWellFormed() === properties.messageId &&
-        sent.routingKey.toWellFormed() === fields.routingKey;
-    }
+    const twins = twinsOf(fields.routingKey, `${properties.messageId}`);
+    this.#returns.set(twins, this.#published);
+  }
+
+  #wasReturned({ number }: Unconfirmed, key: string, id: string): boolean {
+    if (this.#returns.size === 0) return false;
+    return number <= (this.#returns.get(twinsOf(key, id)) ?? 0);
   }
 
   #failure(error: Error): Error {
@@ -104,19 +109,31 @@ export class Confirms {
     return new NackedError("message nacked: its queue is full, or is down");
   }
 
-  #failOverdue(): void {
+  #tidySoon(): void {
+    this.#timer ??= setTimeout(() => this.#tidy(), 1000).unref();
+  }
+
+  /** Fails what is overdue, and forgets returns that nothing waits for. */
+  #tidy(): void {
     this.#timer = undefined;
     for (const sent of this.#unconfirmed) {
-      if (sent.due > Date.now()) {
-        this.#timer = setTimeout(() => this.#failOverdue(), 1000).unref();
-        return;
-      }
+      if (sent.due > Date.now()) break;
       this.#unconfirmed.delete(sent);
       const silence = `no answer in ${PATIENCE_MS / 1000} s`;
       const { alarm } = this.#link;
       sent.reject(new Error(alarm ? alarmText(alarm) : silence));
     }
+    const [oldest] = this.#unconfirmed;
+    for (const [twins, last] of this.#returns) {
+      if (!oldest || last < oldest.number) this.#returns.delete(twins);
+    }
+    if (oldest) this.#tidySoon();
   }
+}
+
+/** As it comes back from the broker, with any broken character replaced. */
+function twinsOf(routingKey: string, id: string): string {
+  return `${routingKey.length} ${routingKey} ${id}`.toWellFormed();
 }
 
 /** Waits for an answer on a connection that publishes, and may be blocked. */

@@ -12,8 +12,8 @@ import { DlqLock } from "./dlq-lock.ts";
 import { DlqPass, type Task } from "./dlq-pass.ts";
 import { DlqReader } from "./dlq-reader.ts";
 import { DlqWriter } from "./dlq-writer.ts";
-import { type QueueType, typeOf } from "./inspect.ts";
-import { type Link, unlessStalled } from "./link.ts";
+import { typeOf } from "./inspect.ts";
+import { unlessStalled } from "./link.ts";
 
 export class DlqAccess {
   readonly connection: ChannelModel;
@@ -22,7 +22,7 @@ export class DlqAccess {
   readonly #session: Session;
   readonly #named: Named;
   readonly #dlq: string;
-  #publishing?: Promise<Link>;
+  #writer?: DlqWriter;
 
   private constructor(
     rabbit: Connection,
@@ -59,30 +59,30 @@ export class DlqAccess {
     const session = this.#session;
     const { topic, log } = this.#named;
     const type = await typeOf(connection, this.#dlq);
-    const knock = async (): Promise<void> =>
-      await (await this.#writer()).notify(lock.name);
-    const letters = await lock.claim(
-      session.signal,
-      knocks ? () => knock().catch(noop) : undefined,
-    );
     // A purge with no filter keeps nothing, so it works during an alarm too.
     const keepsNone = task.removes && !task.replayOf && !task.pass.filtered;
     const renews = type === "quorum" && !keepsNone;
-    const writer = renews || task.replayOf ? await this.#writer() : undefined;
-    const channel = await channelFor(session, connection);
-    const reader = new DlqReader(channel, this.#dlq, type, letters);
+    const publishes = renews || task.replayOf !== undefined;
+    const writer = publishes ? await this.#openWriter() : undefined;
+    await writer?.checkMayPublish(this.#dlq); // Before we disturb a watch.
+
+    const knock = (): Promise<void> =>
+      this.#openWriter().then((each) => each.notify(lock.name)).catch(noop);
+    const letters = await lock.claim(session.signal, knocks ? knock : noop);
+    await writer?.checkMayPublish(this.#dlq); // We may have waited.
+    const openChannel = () => channelFor(session, connection);
+    const reader = new DlqReader(openChannel, this.#dlq, type, letters);
     const tools = { session, topic, log, reader, writer, renews };
-    return { type, letters, pass: new DlqPass(task, tools) };
+    return { letters, pass: new DlqPass(task, tools) };
   }
 
-  async #writer(): Promise<DlqWriter> {
-    this.#publishing ??= this.#rabbit.linkFor(this.#session);
-    return await DlqWriter.open(await this.#publishing, this.#dlq);
+  async #openWriter(): Promise<DlqWriter> {
+    this.#writer ??= new DlqWriter(await this.#rabbit.linkFor(this.#session));
+    return this.#writer;
   }
 }
 
 export interface PreparedPass {
-  type: QueueType;
   letters: number;
   pass: DlqPass;
 }

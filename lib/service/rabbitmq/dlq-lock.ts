@@ -6,9 +6,14 @@
 // The samples' viewer knows of no lock, and some users may not declare one. So
 // every reader also waits until the DLQ has no consumer.
 
-import type { ChannelModel } from "amqplib";
+import type { Channel, ChannelModel } from "amqplib";
 import { noop, sleep } from "../transport/session.ts";
-import { ACCESS_REFUSED, codeOf, RESOURCE_LOCKED } from "./errors.ts";
+import {
+  ACCESS_REFUSED,
+  codeOf,
+  PRECONDITION_FAILED,
+  RESOURCE_LOCKED,
+} from "./errors.ts";
 import { aside, find } from "./queues.ts";
 
 const PATIENCE_MS = 5000;
@@ -27,6 +32,23 @@ export class BusyError extends Error {
   }
 }
 
+/** Our own last consumer may linger for a moment, so we ask several times. */
+const ALONE_TRIES = 10;
+
+/** Throws if someone who has no lock has started to read just as we did. */
+export async function checkAlone(
+  channel: Channel,
+  dlq: string,
+  ourConsumers: number,
+): Promise<void> {
+  for (let tries = 0; tries < ALONE_TRIES; tries++) {
+    const { consumerCount } = await channel.checkQueue(dlq);
+    if (consumerCount <= ourConsumers) return;
+    await sleep(100);
+  }
+  throw new BusyError(dlq);
+}
+
 export class DlqLock {
   readonly name: string;
   readonly #connection: ChannelModel;
@@ -43,10 +65,10 @@ export class DlqLock {
    * Resolves with the number of letters, once nobody else is reading them.
    * `knock` is called while someone else has the lock.
    */
-  async claim(signal: AbortSignal, knock?: () => unknown): Promise<number> {
+  async claim(signal: AbortSignal, knock: () => unknown): Promise<number> {
     for (const end = Date.now() + PATIENCE_MS; Date.now() < end;) {
       if (this.#state === "free") await this.#tryLock();
-      if (this.#state === "free") await knock?.();
+      if (this.#state === "free") await knock();
       // With no lock, only chance keeps apart those who start together.
       if (this.#state === "forbidden") await sleep(Math.random() * 300, signal);
       signal.throwIfAborted();
@@ -84,8 +106,11 @@ export class DlqLock {
       await aside(this.#connection, (c) => c.assertQueue(this.name, LOCK));
       this.#state = "ours";
     } catch (error) {
-      if (codeOf(error) === ACCESS_REFUSED) this.#state = "forbidden";
-      else if (codeOf(error) !== RESOURCE_LOCKED) throw error;
+      const code = codeOf(error);
+      if (code === RESOURCE_LOCKED) return;
+      // The user may declare no queue, or the virtual host has room for none.
+      if (code !== ACCESS_REFUSED && code !== PRECONDITION_FAILED) throw error;
+      this.#state = "forbidden";
     }
   }
 }

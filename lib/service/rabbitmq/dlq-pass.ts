@@ -14,7 +14,7 @@ import type { Envelope } from "../envelope.ts";
 import { errorText, type Log } from "../report.ts";
 import { dlqOf } from "../transport/contract.ts";
 import type { Pass } from "../transport/dead-letters.ts";
-import type { Session } from "../transport/session.ts";
+import { noop, type Session } from "../transport/session.ts";
 import { NackedError } from "./confirms.ts";
 import { BusyError } from "./dlq-lock.ts";
 import type { DlqReader } from "./dlq-reader.ts";
@@ -80,7 +80,7 @@ export class DlqPass {
       if (error instanceof BusyError) await this.#makeWay();
       throw error;
     } finally {
-      await this.#ask(reader.close()).catch(() => {});
+      await this.#ask(reader.close()).catch(noop);
     }
   }
 
@@ -210,10 +210,10 @@ export class DlqPass {
   }
 
   #noteGoingRound(): void {
-    const { session, log } = this.#tools;
-    if (this.#state === "in place") this.#state = "going round";
-    const more = this.#tools.reader.ahead.length > 0;
-    if (!session.signal.aborted || !more || this.#state === "finishing") return;
+    const { session, reader, log } = this.#tools;
+    if (this.#state === "finishing") return;
+    this.#state = "going round";
+    if (!session.signal.aborted || reader.left <= HAND) return;
     this.#state = "finishing";
     log.info(`stopping, once the letters in ${this.#dlq} are back in order`);
   }

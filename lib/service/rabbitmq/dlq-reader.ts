@@ -8,45 +8,69 @@
 import type { Channel, Message } from "amqplib";
 import { sleep } from "../transport/session.ts";
 import { Acks } from "./acks.ts";
-import { BusyError } from "./dlq-lock.ts";
+import { checkAlone } from "./dlq-lock.ts";
 import type { QueueType } from "./inspect.ts";
 import { RENEWED_BY } from "./letter.ts";
 import { count } from "./queues.ts";
 
 const QUIET_MS = 500;
-/** Our own last consumer may linger for a moment, so we ask several times. */
-const ALONE_TRIES = 10;
+
+/**
+ * RabbitMQ looks for each ack among all that its channel holds. So a pass that
+ * holds some letters and acks others moves on to a new channel at this many.
+ */
+const HELD_ON_A_CHANNEL = 1000;
+
+interface Page {
+  channel: Channel;
+  acks: Acks;
+  hasAcked: boolean;
+}
+
+interface Consumer {
+  page: Page;
+  /** How many letters it has been given, and has not acked. */
+  held: number;
+}
 
 export class DlqReader {
   /** Marks the letters that this pass has renewed. */
   readonly mark: string = crypto.randomUUID().slice(0, 13);
-  readonly #channel: Channel;
+  readonly #openChannel: () => Promise<Channel>;
   readonly #dlq: string;
   readonly #type: QueueType;
-  readonly #acks: Acks;
+  readonly #pages: Page[] = [];
   /** How many of the letters that were there at first are still to be taken. */
   #left: number;
   /** Hands that have been taken, and not yet handed out. */
   readonly #ahead: Message[][] = [];
-  /** For each of our consumers that holds letters, how many. */
-  readonly #held = new Map<string, number>();
+  /** By their tags: the newest of our consumers, and those that hold letters. */
+  readonly #consumers = new Map<string, Consumer>();
   /** The consumer that shows other readers that we are here. */
   #live?: string;
   #ended?: Error;
   #wake = new AbortController();
 
-  constructor(channel: Channel, dlq: string, type: QueueType, letters: number) {
-    this.#channel = channel;
+  constructor(
+    openChannel: () => Promise<Channel>,
+    dlq: string,
+    type: QueueType,
+    letters: number,
+  ) {
+    this.#openChannel = openChannel;
     this.#dlq = dlq;
     this.#type = type;
     this.#left = letters;
-    this.#acks = new Acks(channel);
-    channel.on("close", () => this.#end("the channel was closed"));
   }
 
   /** The letters that have been taken, and not yet handed out. */
   get ahead(): Message[] {
     return this.#ahead.flat();
+  }
+
+  /** How many letters are still to be taken. */
+  get left(): number {
+    return this.#left;
   }
 
   /** Makes sure that a hand is ready, unless every letter has been taken. */
@@ -62,7 +86,8 @@ export class DlqReader {
 
   /** A length limit counts only what nobody holds. False if that is nothing. */
   async makeRoom(size: number): Promise<boolean> {
-    const { messageCount } = await count(this.#channel, this.#dlq);
+    const { channel } = await this.#currentPage();
+    const { messageCount } = await count(channel, this.#dlq);
     if (messageCount > 0) await this.#take(Math.min(size, messageCount));
     return messageCount > 0;
   }
@@ -71,60 +96,79 @@ export class DlqReader {
   async ack(messages: Message[]): Promise<void> {
     if (messages.length === 0) return;
     const tag = messages[0].fields.consumerTag!;
+    const consumer = this.#consumers.get(tag)!;
+    const { page } = consumer;
     if (tag === this.#live) await this.#cancelLive();
-    for (const message of messages) this.#acks.add(message);
-    this.#acks.send();
-    const held = this.#held.get(tag)! - messages.length;
-    if (held > 0) this.#held.set(tag, held);
-    else this.#held.delete(tag);
-    await this.#channel.checkQueue(this.#dlq);
+    for (const message of messages) page.acks.add(message);
+    page.acks.send();
+    page.hasAcked = true;
+    consumer.held -= messages.length;
+    if (consumer.held === 0) this.#consumers.delete(tag);
+    await page.channel.checkQueue(this.#dlq);
   }
 
   async close(): Promise<void> {
-    // While we hold no others, a hand is acked in one frame.
-    const ackedSingly = this.#type === "quorum" && this.#held.size > 0;
-    if (ackedSingly) await this.#acks.letLand();
-    await this.#channel.close();
+    for (const { channel, acks } of this.#pages) {
+      // While we hold no others, a hand is acked in one frame.
+      if (this.#type === "quorum" && acks.held > 0) await acks.letLand();
+      await channel.close();
+    }
+  }
+
+  async #currentPage(): Promise<Page> {
+    const last = this.#pages.at(-1);
+    // Only a classic queue puts letters from several channels back in order.
+    const full = this.#type === "classic" && last?.hasAcked &&
+      last.acks.held >= HELD_ON_A_CHANNEL;
+    if (last && !full) return last;
+    const channel = await this.#openChannel();
+    channel.on("close", () => this.#end("the channel was closed"));
+    const page = { channel, acks: new Acks(channel), hasAcked: false };
+    this.#pages.push(page);
+    return page;
   }
 
   async #take(size: number): Promise<void> {
+    const page = await this.#currentPage();
+    const { channel, acks } = page;
+    const consumer = { page, held: 0 };
     const hand: Message[] = [];
-    let arrived = 0;
-    await this.#channel.prefetch(size);
-    const { consumerTag } = await this.#channel.consume(this.#dlq, (got) => {
-      if (!got) {
-        return this.#end(`RabbitMQ stopped our reading of ${this.#dlq}`);
-      }
-      if (this.#onDelivery(got)) hand.push(got);
-      if (++arrived === size) this.#wake.abort();
+    await channel.prefetch(size);
+    const { consumerTag } = await channel.consume(this.#dlq, (message) => {
+      if (!message) return this.#end(`${this.#dlq} was deleted or moved`);
+      acks.onDelivery(message);
+      if (this.#countOff(message)) hand.push(message);
+      if (++consumer.held === size) this.#wake.abort();
     });
+    this.#consumers.set(consumerTag, consumer);
     this.#ahead.push(hand);
-    await this.#checkAlone(consumerTag);
     await this.#cancelLive();
     this.#live = consumerTag;
+    await this.#checkAlone(channel);
 
-    // Letters may expire, or be purged, after we have counted them.
-    for (let quiet = 0; arrived < size && quiet < 2;) {
-      const before = arrived;
-      this.#wake = new AbortController();
-      if (this.#ended) throw this.#ended;
-      await sleep(QUIET_MS, this.#wake.signal);
-      if (arrived === size) break;
-      const { messageCount } = await count(this.#channel, this.#dlq);
-      quiet = messageCount === 0 && arrived === before ? quiet + 1 : 0;
-    }
-    if (arrived < size) {
+    await this.#waitForHand(consumer, size);
+    if (consumer.held < size) {
       await this.#cancelLive();
       this.#left = 0;
     }
     if (hand.length === 0) this.#ahead.pop();
   }
 
-  /** Says whether the letter belongs to this pass. Any other is only held. */
-  #onDelivery(message: Message): boolean {
-    const tag = message.fields.consumerTag!;
-    this.#acks.onDelivery(message);
-    this.#held.set(tag, (this.#held.get(tag) ?? 0) + 1);
+  /** Letters may expire, or be purged, after we have counted them. */
+  async #waitForHand(consumer: Consumer, size: number): Promise<void> {
+    for (let quiet = 0; consumer.held < size && quiet < 2;) {
+      const before = consumer.held;
+      this.#wake = new AbortController();
+      if (this.#ended) throw this.#ended;
+      await sleep(QUIET_MS, this.#wake.signal);
+      if (consumer.held === size) return;
+      const { messageCount } = await count(consumer.page.channel, this.#dlq);
+      quiet = messageCount === 0 && consumer.held === before ? quiet + 1 : 0;
+    }
+  }
+
+  /** Counts a letter off, if it belongs to this pass. Any other is only held. */
+  #countOff(message: Message): boolean {
     // With a high priority, one that we have renewed can jump the queue.
     const renewed = message.properties.headers?.[RENEWED_BY] === this.mark;
     if (renewed || this.#left === 0) return false;
@@ -132,24 +176,16 @@ export class DlqReader {
     return true;
   }
 
-  /** Someone who has no lock may have started just as we did. */
-  async #checkAlone(newest: string): Promise<void> {
+  async #checkAlone(channel: Channel): Promise<void> {
     // A quorum queue counts a cancelled consumer for as long as it holds any.
-    const others = this.#type === "quorum"
-      ? this.#held.size - (this.#held.has(newest) ? 1 : 0)
-      : (this.#live ? 1 : 0);
-    for (let tries = 0; tries < ALONE_TRIES; tries++) {
-      const { consumerCount } = await this.#channel.checkQueue(this.#dlq);
-      if (consumerCount <= others + 1) return;
-      await sleep(100);
-    }
-    throw new BusyError(this.#dlq);
+    const ours = this.#type === "quorum" ? this.#consumers.size : 1;
+    await checkAlone(channel, this.#dlq, ours);
   }
 
   async #cancelLive(): Promise<void> {
     const tag = this.#live;
     this.#live = undefined;
-    if (tag) await this.#channel.cancel(tag);
+    if (tag) await this.#consumers.get(tag)!.page.channel.cancel(tag);
   }
 
   #end(why: string): void {

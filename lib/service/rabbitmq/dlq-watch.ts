@@ -14,7 +14,7 @@ import { Queue } from "../transport/queue.ts";
 import { noop, type Session, sleep } from "../transport/session.ts";
 import { channelFor } from "./connection.ts";
 import type { DlqAccess, PreparedPass } from "./dlq-access.ts";
-import { BusyError } from "./dlq-lock.ts";
+import { BusyError, checkAlone } from "./dlq-lock.ts";
 import { TIMEOUT_REMEDY } from "./errors.ts";
 import { Letter } from "./letter.ts";
 import { find } from "./queues.ts";
@@ -23,6 +23,8 @@ import { find } from "./queues.ts";
 const PAGE = 2000;
 /** Time for the reader that knocked to take the lock. */
 const MAKE_WAY_MS = 1000;
+/** How often we make sure that no reader without a lock shares our letters. */
+const CHECK_MS = 2000;
 
 export class DlqWatch {
   readonly #session: Session;
@@ -34,6 +36,7 @@ export class DlqWatch {
   readonly #shown = new Map<string, number>();
   /** How often each has been met since we last began at the top. */
   #met = new Map<string, number>();
+  #wake = new AbortController();
 
   constructor(
     session: Session,
@@ -46,6 +49,7 @@ export class DlqWatch {
     this.#named = named;
     this.#dlq = dlqOf(named.topic);
     this.#show = show;
+    session.signal.addEventListener("abort", () => this.#wake.abort());
   }
 
   /** Resolves once it is our turn, or the DLQ is found to be missing. */
@@ -103,42 +107,44 @@ export class DlqWatch {
     const [session, access] = [this.#session, this.#access];
     const channel = await access.ask(channelFor(session, access.connection));
     const arrived = new Queue<Letter>();
-    let [knocked, wake] = [false, noop];
-    const onAbort = (): void => wake();
-    session.signal.addEventListener("abort", onAbort);
+    let [consumers, taken, knocked] = [0, 0, false];
     try {
       await access.ask(access.lock.onKnock(() => {
         knocked = true;
-        wake();
+        this.#wake.abort();
       }));
-      for (let room = 0; !knocked && !session.signal.aborted;) {
-        if (room === 0) {
-          room = PAGE;
-          await access.ask(this.#addConsumer(channel, (letter) => {
-            arrived.push(letter);
-            wake();
-          }));
+      while (!knocked && !session.signal.aborted) {
+        if (taken === consumers * PAGE) {
+          consumers++;
+          await access.ask(this.#addConsumer(channel, arrived));
         } else if (arrived.size > 0) {
-          room--;
+          taken++;
           await this.#showOnce(arrived.shift()!.shown())
             .catch((error) => session.fail(error));
-        } else await new Promise<void>((resolve) => wake = resolve);
+        } else if (await this.#staysQuiet()) {
+          await access.ask(checkAlone(channel, this.#dlq, consumers));
+        }
       }
     } finally {
-      session.signal.removeEventListener("abort", onAbort);
       await access.ask(channel.close()).catch(noop);
     }
   }
 
-  async #addConsumer(
-    channel: Channel,
-    onLetter: (letter: Letter) => void,
-  ): Promise<void> {
+  async #staysQuiet(): Promise<boolean> {
+    this.#wake = new AbortController();
+    await sleep(CHECK_MS, this.#wake.signal);
+    return !this.#wake.signal.aborted;
+  }
+
+  async #addConsumer(channel: Channel, arrived: Queue<Letter>): Promise<void> {
     await channel.prefetch(PAGE);
     await channel.consume(this.#dlq, (message) => {
-      if (message) return onLetter(new Letter(this.#named.topic, message));
-      const why = `${this.#dlq} was deleted or moved, or ${TIMEOUT_REMEDY}`;
-      this.#session.lose(new Error(why));
+      if (!message) {
+        const why = `${this.#dlq} was deleted or moved, or ${TIMEOUT_REMEDY}`;
+        return this.#session.lose(new Error(why));
+      }
+      arrived.push(new Letter(this.#named.topic, message));
+      this.#wake.abort();
     });
   }
 

@@ -18,19 +18,14 @@ export class DlqWriter {
   /** One for each queue, so that one's refusal fails nothing for the other. */
   readonly #channels = new Map<string, Promise<Confirms>>();
 
-  private constructor(link: Link) {
+  constructor(link: Link) {
     this.#link = link;
   }
 
   /** Rejects, and says why, unless RabbitMQ takes this user's messages now. */
-  static async open(link: Link, dlq: string): Promise<DlqWriter> {
-    const writer = new DlqWriter(link);
-    const connection = await link.opened;
-    const blocked = new Promise<never>((_, reject) => {
-      connection.once("blocked", (why) => reject(new Error(alarmText(why))));
-    });
+  async checkMayPublish(dlq: string): Promise<void> {
     try {
-      await Promise.race([writer.notify(""), blocked]); // No queue has that name.
+      await this.notify(""); // No queue has that name.
     } catch (cause) {
       const text = `left ${dlq} alone, as a letter that is taken from it ` +
         `must be published again: ${errorText(cause)}`;
@@ -38,13 +33,20 @@ export class DlqWriter {
       const remedy = "Give this user the write permission on amq.default";
       throw new SetUpError(`${text}. ${remedy}`, { cause });
     }
-    return writer;
   }
 
-  /** Publishes a note to a queue that may be missing. */
+  /** Publishes a note to a queue that may be missing. An alarm fails it at once. */
   async notify(queue: string): Promise<void> {
+    if (this.#link.alarm) throw new Error(alarmText(this.#link.alarm));
+    const connection = await this.#link.opened;
+    const channel = await this.#channelFor("");
     const route = { ...toQueue(queue), mandatory: false };
-    await (await this.#channelFor("")).publish(route, NOTE);
+    await new Promise((resolve, reject) => {
+      const onAlarm = (why: string): void => reject(new Error(alarmText(why)));
+      connection.once("blocked", onAlarm);
+      channel.publish(route, NOTE).then(resolve, reject)
+        .finally(() => connection.off("blocked", onAlarm));
+    });
   }
 
   /** Stores copies in order, and says for each whether it was confirmed. */

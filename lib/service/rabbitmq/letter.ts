@@ -4,7 +4,7 @@
 
 import { createHash } from "node:crypto";
 import type { Message } from "amqplib";
-import type { Envelope } from "../envelope.ts";
+import { asText, type Envelope } from "../envelope.ts";
 import { exactHeaders } from "./headers.ts";
 import { fromMessage } from "./message.ts";
 
@@ -53,10 +53,10 @@ export class Letter {
     const [death] = this.#deaths;
     if (!death || "RejectionReason" in headers) return this.#envelope;
     const why: Envelope["headers"] = {
-      RejectionReason: String(death.reason),
-      RejectionMessage: `RabbitMQ dead-lettered it from ${death.queue}`,
+      RejectionReason: asText(death.reason),
+      RejectionMessage: `RabbitMQ dead-lettered it from ${asText(death.queue)}`,
     };
-    const time = new Date(Number(death.time?.value) * 1000).toJSON();
+    const time = new Date(Number(asText(death.time?.value)) * 1000).toJSON();
     if (time) why.RejectionTimestamp = time;
     return { ...this.#envelope, headers: { ...headers, ...why } };
   }

@@ -4,7 +4,13 @@
 
 import { isDeepStrictEqual } from "node:util";
 import type { Message } from "amqplib";
-import { type Arrival, countIn, type Envelope, put } from "../envelope.ts";
+import {
+  type Arrival,
+  asText,
+  countIn,
+  type Envelope,
+  put,
+} from "../envelope.ts";
 import { dlqOf } from "../transport/contract.ts";
 import { exactHeaders } from "./headers.ts";
 
@@ -107,7 +113,7 @@ function isOwn(topic: string, { fields, properties }: Message): boolean {
   const isLetter = fields.routingKey === dlqOf(topic);
   const wasReplayed = "ReplayCount" in headers && !("HandledCount" in headers);
   const hasWaited = ["x-first-death-queue", "x-last-death-queue"].some((name) =>
-    String(headers[name]).startsWith(`${topic}.retry.`)
+    asText(headers[name]).startsWith(`${topic}.retry.`)
   );
   return isLetter || wasReplayed || hasWaited || DELIVERIES in headers;
 }

@@ -8,10 +8,10 @@ import { errorText } from "../report.ts";
 import { noop } from "../transport/session.ts";
 import { Channels } from "./channels.ts";
 import { answerOn, ReturnedError, toQueue } from "./confirms.ts";
-import { codeOf, RESOURCE_LOCKED } from "./errors.ts";
+import { ACCESS_REFUSED, codeOf, RESOURCE_LOCKED } from "./errors.ts";
 import { checkFits, cutToFit } from "./fit.ts";
 import type { Link } from "./link.ts";
-import { provision, type Queue, sourceQueue } from "./queues.ts";
+import { find, provision, type Queue, sourceQueue } from "./queues.ts";
 
 /** What lasts as long as one connection. */
 interface Line {
@@ -53,19 +53,17 @@ export class Publisher {
     return this.#onLine(topic, async (line) => {
       const route = toQueue(topic);
       checkFits(route, envelope, line.link.frameMax);
-      // Only RabbitMQ itself may make a queue whose name starts with "amq.".
-      if (!topic.startsWith("amq.") && !this.#replyQueues.has(topic)) {
-        await declare(line, sourceQueue(topic)).catch((error) => {
-          if (codeOf(error) !== RESOURCE_LOCKED) throw error;
-          this.noteReplyQueue(topic); // It is another connection's own.
-        });
-      }
-      await line.channels.publish(route, envelope).catch((error) => {
-        const isReply = topic.startsWith("amq.") ||
-          this.#replyQueues.has(topic);
+      if (!this.#isReplyQueue(topic)) await this.#provide(line, topic);
+      try {
+        await line.channels.publish(route, envelope);
+      } catch (error) {
+        const isReply = this.#isReplyQueue(topic);
         if (!isReply || !(error instanceof ReturnedError)) throw error;
+        // Before 4.2, RabbitMQ returns a direct reply even as it delivers it.
+        const direct = topic.startsWith("amq.rabbitmq.reply-to.");
+        if (direct && await find(await line.link.opened, topic)) return;
         throw new Error(`${error.message}: the client that asked has gone`);
-      });
+      }
     });
   }
 
@@ -95,6 +93,23 @@ export class Publisher {
     });
     this.#twins.set(twin, settled);
     return published;
+  }
+
+  #isReplyQueue(name: string): boolean {
+    // Only RabbitMQ itself makes such names, for a client that asks for one.
+    return name.startsWith("amq.") || this.#replyQueues.has(name);
+  }
+
+  async #provide(line: Line, topic: string): Promise<void> {
+    try {
+      await declare(line, sourceQueue(topic));
+    } catch (error) {
+      const code = codeOf(error);
+      // It is exclusive to another connection, or this user may not ask. If it
+      // is missing after all, the message comes back.
+      if (code === RESOURCE_LOCKED) this.noteReplyQueue(topic);
+      else if (code !== ACCESS_REFUSED) throw error;
+    }
   }
 
   async #onLine(to: string, use: (line: Line) => Promise<void>): Promise<void> {

@@ -63,7 +63,7 @@ export class Source {
     const found = await find(connection, topic) &&
       await traitsOf(connection, topic);
     // A send may have made one of ours in the place of someone else's.
-    const replaced = found?.ours && this.#traits?.ours === false;
+    const replaced = found?.ours && this.#wasSurelyTheirs();
     if (!found || replaced) this.#checkMayBeRemade();
 
     await provision(
@@ -102,6 +102,12 @@ export class Source {
     }
     this.#checkMayBeRemade();
     throw new Error(`the queue ${this.topic} was deleted`);
+  }
+
+  /** Without the configure permission, our own looks like someone else's. */
+  #wasSurelyTheirs(): boolean {
+    if (!this.#traits || this.#traits.ours) return false;
+    return this.#traits.type === "classic" || !!this.#traits.arguments;
   }
 
   /** A new queue would have no bindings, and we would wait on it for ever. */

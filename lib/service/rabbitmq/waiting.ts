@@ -6,6 +6,7 @@
 import type { ChannelModel } from "amqplib";
 import { MAX_DELAY, type Waiting, waitQueueOf } from "../transport/contract.ts";
 import { roundUp } from "../transport/receiver.ts";
+import { ACCESS_REFUSED, codeOf } from "./errors.ts";
 import { find } from "./queues.ts";
 
 /** Each question takes a channel, and a broker may allow only a few. */
@@ -43,7 +44,12 @@ export async function countWaiting(
   async function askInTurn(): Promise<void> {
     while (toAsk.length > 0) {
       const delay = toAsk.pop()!;
-      const queue = await find(connection, waitQueueOf(topic, delay));
+      const queue = await find(connection, waitQueueOf(topic, delay)).catch(
+        (error) => {
+          // Newer brokers hide a queue on which the user has no permission.
+          if (codeOf(error) !== ACCESS_REFUSED) throw error;
+        },
+      );
       if (queue) waiting.push({ delay, count: queue.messageCount });
     }
   }

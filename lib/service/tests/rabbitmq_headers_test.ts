@@ -101,6 +101,9 @@ test("odd properties and headers", async (place) => {
       },
     },
     {
+      headers: { OriginalTopic: topic, "x-first-death-queue": { toString: 1 } },
+    },
+    {
       messageId: "full",
       headers: { Small: "kept", Big: "x".repeat(65_400) },
     },

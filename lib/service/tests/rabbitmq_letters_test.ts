@@ -196,6 +196,39 @@ test("a reader that knows no lock sees a pass, and is seen", async (place) => {
   assertEquals((await orderIn(place)).sort((a, b) => a - b), range(700));
 });
 
+test("a watch gives way to a reader that knows no lock", async (place) => {
+  await addLetters(place, 1);
+  const watch = startWatch(place);
+  await watch.shows(1);
+  const channel = await rawRabbit(place);
+  await channel.consume(`${place.topic}.dlq`, () => {});
+  await until("it", () => watch.lines.some((l) => /close dlq first/.test(l)));
+  await channel.close();
+  await watch.shows(2);
+  assertEquals(watch.shown, [1, 1]);
+});
+
+test("a large classic DLQ keeps its order through a purge", async (place) => {
+  await declareDlq(place, { "x-queue-type": "classic" });
+  await addLetters(place, 3000);
+  assertEquals(
+    await place.dlq().purge({ where: ({ id }) => id % 4 === 0 }),
+    750,
+  );
+  assertEquals(await orderIn(place), range(3000).filter((n) => n % 4 !== 0));
+});
+
+test("Ctrl-C lets the letters go round, and says so", async (place) => {
+  await addLetters(place, 900);
+  const [stop, log] = [new AbortController(), memoryLog()];
+  const dlq = place.dlq({ signal: stop.signal, log });
+  await assertRejects(() => dlq.list({ where: () => stop.abort() }), Error);
+  assertEquals(log.lines, [
+    `stopping, once the letters in ${place.topic}.dlq are back in order`,
+  ]);
+  assertEquals(await orderIn(place), range(900));
+});
+
 test("status says why RabbitMQ dead-lettered a letter", async (place) => {
   const channel = await declareDlq(place, QUORUM);
   const [{ topic }, dlq] = [place, `${place.topic}.dlq`];
