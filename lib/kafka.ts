@@ -149,8 +149,10 @@ export function fromRecord(
 /** kafkajs writes only text and bytes, though it reads a null header too. */
 export function toHeaders(headers: Headers): IHeaders {
   const write = (v: unknown) => v instanceof Uint8Array ? v : String(v ?? "");
-  const given = Object.entries(headers).filter(([, v]) => v !== undefined);
-  const pairs = given.map(([name, value]) => [name, [value].flat().map(write)]);
+  const pairs = Object.entries(headers).map(([name, value]) => {
+    const inherited = Reflect.get({}, name); // It adds that to "constructor".
+    return [name, [value].flat().filter((v) => v !== inherited).map(write)];
+  });
   return Object.fromEntries(pairs);
 }
 

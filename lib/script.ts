@@ -108,7 +108,7 @@ function readValue(name: string, text: string): unknown {
 export async function operate(broker: string, topic: string): Promise<void> {
   if (/^(--topic[ =][\w.-]+)?$/.test(Deno.args.join(" "))) return;
   const command = await import(import.meta.resolve("./service/command/task.ts"))
-    .catch((error) => error.code === "ERR_MODULE_NOT_FOUND" || fail(error));
+    .catch((error) => /^Module not found/.test(error.message) || fail(error));
   await command.operate?.(broker, topic, Deno.args);
 }
 
@@ -144,10 +144,7 @@ async function knock(broker: string, hosts: string[]): Promise<void> {
   })).catch((e) => fail(`can't reach ${broker} at ${hosts}: ${e.errors[0]}`));
 }
 
-export interface Greeting {
-  number: number;
-  greeting: string;
-}
+export type Greeting = { number: number; greeting: string };
 
 /** Reads a greeting, or throws an error that says what is wrong with it. */
 export function parse(body: Uint8Array): Greeting {

@@ -20,7 +20,7 @@ const addressed = (port) => ({
   RABBITMQ_URL: `amqp://me:hunter2@localhost:${port}`,
 });
 
-Deno.test("all eighteen tasks give help, with net and env alone", async () => {
+Deno.test("all eighteen tasks give help, with few permissions", async () => {
   const tasks = Object.keys(config.tasks).filter((t) =>
     /^(kafka|rabb)/.test(t)
   );
@@ -28,7 +28,7 @@ Deno.test("all eighteen tasks give help, with net and env alone", async () => {
   for (const task of tasks) {
     assertMatch(
       config.tasks[task].command,
-      /^deno run --no-prompt --allow-net '?--allow-env=\S+ \S+\.ts$/,
+      /^deno run --no-prompt --allow-net (--allow-read=lib )?'?--allow-env=\S+ \S+\.ts$/,
     );
     const { code, output } = await outcome(task, ["--help"]);
     assertEquals(code, 0);
@@ -48,7 +48,7 @@ for (const broker of BROKERS) {
         /^--body is sent once.*$/,
       ],
       ["defer:dlq", ["--replay", "--purge"], /^choose --replay or --purge.*$/],
-      ["defer:dlq", ["--id", "x"], /^--id goes with.*$/],
+      ["defer:dlq", ["--reason", "Nope"], /^--reason must be one of.*$/],
       ["defer:send", [], /^(KAFKA_BROKERS|RABBITMQ_URL) must .*$/],
       ["defer:receive", [], /^(KAFKA_BROKERS|RABBITMQ_URL) must .*$/],
       ["defer:dlq", [], /^(KAFKA_BROKERS|RABBITMQ_URL) must .*$/],
@@ -61,15 +61,11 @@ for (const broker of BROKERS) {
   });
 
   Deno.test(`${broker}: an unreachable broker is one line, exit 1`, async () => {
-    using silent = Deno.listen({ hostname: "127.0.0.1", port: 0 });
-    const closed = freePort();
-    const cases = [["send", closed], ["dlq", closed], [
-      "receive",
-      silent.addr.port,
-    ]];
-    await Promise.all(cases.map(async ([role, port]) => {
+    const port = freePort();
+    const cases = [["send"], ["receive"], ["dlq"], ["dlq", "--replay"]];
+    await Promise.all(cases.map(async ([role, ...args]) => {
       const task = `${broker}:defer:${role}`;
-      const { code, output } = await outcome(task, [], addressed(port));
+      const { code, output } = await outcome(task, args, addressed(port));
       const line = `^can't reach \\w+ at localhost:${port}: \\w.*deno task up$`;
       assertMatch(output, new RegExp(line));
       assert(!output.includes("hunter2"));
@@ -82,9 +78,9 @@ Deno.test("rabbitmq: a refused login names the cause, not the password", async (
   const wrong = [
     [
       { username: "nobody", password: "hunter2" },
-      /^RabbitMQ at .*ACCESS.REFUSED.*$/,
+      /^.*ACCESS.REFUSED.*$/,
     ],
-    [{ pathname: "/nowhere" }, /^RabbitMQ at .*virtual host.*$/],
+    [{ pathname: "/nowhere" }, /^.*virtual host.*$/],
   ];
   for (const [parts, line] of wrong) {
     const { href } = Object.assign(new URL(rabbitmqAddress().url), parts);
@@ -93,5 +89,107 @@ Deno.test("rabbitmq: a refused login names the cause, not the password", async (
     assertMatch(output, line);
     assert(!/hunter2|deno task up/.test(output), output);
     assertEquals(code, 1);
+  }
+});
+
+/** Runs `code` with lib/script.ts as `script`. */
+async function withScript(code, args = [], env = {}) {
+  const file = await Deno.makeTempFile({ suffix: ".ts" });
+  const module = JSON.stringify(import.meta.resolve("../../lib/script.ts"));
+  await Deno.writeTextFile(file, `import * as script from ${module}; ${code}`);
+  const run = new Script(["run", "-A", "--config=deno.json", file, ...args], {
+    env,
+  });
+  const exit = await run.exited.finally(() => Deno.remove(file));
+  return { exit, output: run.lines.map(({ text }) => text).join("\n") };
+}
+
+const DEFAULTS = {
+  topic: "t",
+  count: 9,
+  interval: 5,
+  body: null,
+  delays: [1],
+  fixed: false,
+};
+const flagsFrom = (args) =>
+  withScript(
+    `console.log(JSON.stringify(script.readFlags(${
+      JSON.stringify(DEFAULTS)
+    })))`,
+    args,
+  );
+
+Deno.test("flags are read as people type them", async () => {
+  const cases = [
+    [[], {}],
+    [["--count", "3", "--interval=0"], { count: 3, interval: 0 }],
+    [["--", "--count", " 3 ", "--fixed"], { count: 3, fixed: true }],
+    [["--fixed", "--count", "2147483647"], { count: 2 ** 31 - 1, fixed: true }],
+    [["--fixed=false"], {}],
+    [["--delays", "1000, 2000,"], { delays: [1000, 2000] }],
+    [["--topic", "007"], { topic: "007" }],
+    [["--body", ""], { body: "" }],
+    [["--body", "-5"], { body: "-5" }],
+    [["--body", "--help"], { body: "--help" }],
+    [["--body", " a=b\n007 ", "--count", "1"], {
+      body: " a=b\n007 ",
+      count: 1,
+    }],
+  ];
+  for (const [args, read] of cases) {
+    const { output } = await flagsFrom(args);
+    assertEquals(JSON.parse(output), { ...DEFAULTS, ...read });
+  }
+});
+
+Deno.test("a wrong flag is named", async () => {
+  const cases = [
+    [["--cuont", "3"], "unknown flag --cuont"],
+    [["-x"], "unknown flag -x"],
+    [["5"], "unknown flag 5"],
+    [["--count"], "--count needs a value"],
+    [["--count", "-1"], "--count must be a whole number"],
+    [["--count", "1.5"], 'got "1.5"'],
+    [["--count", ""], 'got ""'],
+    [["--interval", "2147483648"], "--interval must be"],
+    [["--delays", "1s,2s"], 'got "1s,2s"'],
+    [["--delays", "1,,2"], "--delays must be"],
+    [["--topic", "a b"], "--topic must be"],
+    [["--topic", "--count"], "--topic must be"],
+    [["--fixed=no"], "--fixed must be"],
+  ];
+  for (const [args, error] of cases) {
+    const { exit, output } = await flagsFrom(args);
+    assert(exit === 2 && output.includes(error), `${args}: ${output}`);
+  }
+});
+
+Deno.test("addresses are read as people type them", async () => {
+  using listener = Deno.listen({ hostname: "127.0.0.1", port: 0 });
+  const here = `127.0.0.1:${listener.addr.port}`;
+  const read = (call, env) =>
+    withScript(`console.log(String(await script.${call}()))`, [], env);
+  const KAFKA_BROKERS = ` ${here}, PLAINTEXT://${here}/,localhost,`;
+  assertEquals(
+    (await read("kafkaBrokers", { KAFKA_BROKERS })).output,
+    `${here},${here},localhost:9092`,
+  );
+  const urls = {
+    [` ${here} `]: `amqp://${here}`,
+    [`amqps://u:p@ss@${here}/v?a=1`]: `amqps://u:p%40ss@${here}/v?a=1`,
+  };
+  for (const [RABBITMQ_URL, url] of Object.entries(urls)) {
+    assertEquals((await read("rabbitmqUrl", { RABBITMQ_URL })).output, url);
+  }
+  const wrong = [
+    "http://u:4242@localhost",
+    "amqp://u:4242#x@localhost",
+    "amqp://u:4242/x@localhost",
+  ]
+    .map((RABBITMQ_URL) => read("rabbitmqUrl", { RABBITMQ_URL }));
+  wrong.push(read("kafkaBrokers", { KAFKA_BROKERS: "u:4242@localhost:9092" }));
+  for (const { exit, output } of await Promise.all(wrong)) {
+    assert(exit === 2 && !output.includes("4242"), output);
   }
 });

@@ -69,28 +69,41 @@ Deno.test("the code keeps the rules that the docs state", () => {
     assert(/^(\/\/|#) SPDX-License-Identifier: MIT\n/.test(read(file)), file);
   }
   assertEquals(globSync("**/*.{js,mjs}", { cwd: ROOT }), []);
-  for (const file of withImports("lib/pump.ts")) {
-    assertEquals(found(read(file), /from "(?!node:|\.)(.*)"/g), []);
-  }
-
   // What a reader lifts into a service needs no Deno, flags or environment.
   for (const file of withImports(...Object.values(config.exports))) {
     const code = read(file).replace(/^\s*(\/\/|\/?\*).*/gm, "");
     assert(!/@std|Deno\.|process\.\w/.test(code), file);
   }
+});
 
-  // A lesson calls its client, and never goes through a transport.
-  for (
-    const file of globSync("{kafka,rabbitmq}/*/{send,receive}.ts", {
-      cwd: ROOT,
-    })
-  ) {
-    assertMatch(read(file), /from "(kafkajs|amqplib)"/);
-    assertEquals(
-      withImports(file).filter((f) => /(transport|connection)\.ts$/.test(f)),
-      [],
-    );
+Deno.test("the lesson stands alone, and stays small", () => {
+  const length = (file) => read(file).split("\n").length - 1;
+  const scripts = globSync("{kafka,rabbitmq}/*/*.ts", { cwd: ROOT });
+  assertEquals(scripts.length, 18);
+  for (const script of scripts) {
+    const onKafka = script.startsWith("kafka");
+    assertMatch(read(script), onKafka ? /from "kafkajs"/ : /from "amqplib"/);
+    const allowed = [
+      script,
+      "lib/pump.ts",
+      "lib/script.ts",
+      onKafka && "lib/kafka.ts",
+    ];
+    const files = withImports(script);
+    assertEquals(files.filter((file) => !allowed.includes(file)), []);
+    assert(length(script) <= 90, script);
+    assert(files.reduce((sum, file) => sum + length(file), 0) <= 600, script);
   }
+  assert(length("lib/pump.ts") <= 160 && !/^import/m.test(read("lib/pump.ts")));
+  assert(!/kafkajs"|amqplib"/.test(read("lib/script.ts")));
+  const inLib = globSync("*", { cwd: join(ROOT, "lib") });
+  assertEquals(inLib.filter((name) => !name.endsWith("_test.ts")).sort(), [
+    "CHANGELOG.md",
+    "kafka.ts",
+    "pump.ts",
+    "script.ts",
+    "service",
+  ]);
 });
 
 Deno.test("imports point one way, with no circles", () => {

@@ -68,10 +68,10 @@ async function survive(place, sample, brokerCrash) {
   const third = start();
   await Promise.all([second.prints(/^waiting/), third.prints(/^waiting/)]);
   await brokerCrash(() => sendSome(unsent.length - 30));
-  await Promise.all([
-    second.prints(/^reconnecting/),
-    third.prints(/^reconnecting/),
-  ]);
+  // kafkajs rides out a short outage without a word.
+  if (place.transport === "rabbitmq") {
+    await Promise.all([second, third].map((r) => r.prints(/^reconnecting/)));
+  }
 
   // Neither is alive but deaf: each goes on to handle a new greeting.
   const handled = (n, by = receivers) =>

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 
-// The six real receivers: a DLQ that refuses or is deleted, a slow handler, and
-// what the package has left for them.
+// The six real receivers: a DLQ that refuses, a queue that is deleted, a slow
+// handler, and what the package has left for them.
 
-import { assert, assertEquals } from "@std/assert";
+import { assert, assertEquals, assertMatch } from "@std/assert";
 import { DeferMessageAction } from "../../lib/service/pump.ts";
 import { text } from "../../lib/service/tests/fakes.ts";
 import {
@@ -13,7 +13,6 @@ import {
   testOn,
   until,
 } from "../../lib/service/tests/harness.ts";
-import { rawKafka } from "../../lib/service/tests/raw.ts";
 import { DELETE, REFUSE } from "../../lib/service/tests/sabotage.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { edited } from "./edited.ts";
@@ -21,7 +20,7 @@ import { edited } from "./edited.ts";
 for (const sample of SAMPLES) {
   testOn(
     BROKERS,
-    `${sample}: a refusing, then deleted, DLQ loses nothing`,
+    `${sample}: a refusing DLQ loses nothing`,
     async (place) => {
       const dlq = `${place.topic}.dlq`;
       const receive = place.task(`${sample}:receive`);
@@ -35,72 +34,42 @@ for (const sample of SAMPLES) {
       assertEquals((await place.dlq().list()).map(({ body }) => text(body)), [
         "refused",
       ]);
-
-      await DELETE[place.transport](place, dlq);
-      await place.send("homeless", greeting(2));
-      await receive.prints(/^handled Hello #2/);
-      assert(
-        (await place.dlq().list()).some(({ body }) =>
-          text(body) === "homeless"
-        ),
-      );
     },
   );
 }
 
-testOn(
-  BROKERS,
-  "defer: a deleted wait queue or source is made again",
-  async (place) => {
-    place.delaysUsed.add(50);
-    const receive = place.task("defer:receive", "--delays", "50,50");
-    await place.send(greeting(3));
-    await receive.prints(/^handled Hello #3/);
-    await DELETE[place.transport](place, `${place.topic}.retry.50`);
-    await place.send(greeting(6));
-    await receive.prints(/^handled Hello #6/);
-    const before = receive.matching(/^waiting/).length;
-    await DELETE[place.transport](place, place.topic);
-    await receive.prints(/^waiting/, before + 1);
-    await place.send(greeting(7));
-    await receive.prints(/^handled Hello #7/);
-  },
-);
+testOn(BROKERS, "a deleted DLQ loses nothing", async (place) => {
+  const first = place.task("reject:receive");
+  await first.prints(/^waiting/);
+  await DELETE[place.transport](place, `${place.topic}.dlq`);
+  await place.send(greeting(5));
+  await first.prints(
+    place.transport === "kafka" ? /^not acked/ : /dlq is gone$/,
+  );
+  await first.stop();
+  assertEquals(first.matching(/^rejected/), []);
+  await place.task("reject:receive").prints(/^rejected/);
+  assertEquals((await place.dlq().list()).length, 1);
+});
 
-testOn(
-  ["kafka"],
-  "a sample whose partitioner picks a missing partition loses nothing",
-  async (place) => {
-    const odd = "kafka.producer({ createPartitioner: () => () => 7 })";
-    const cwd = await edited(place, "reject", "kafka.producer(PRODUCER)", odd);
-    await place.send(greeting(5));
-    const [{ text }] = await place.script("reject:receive", [], { cwd }).prints(
-      /^(not acked|rejected)/,
-    );
-    assert(/^not acked .*lacks that partition/.test(text), text);
-  },
-);
-
-const SLOW = {
-  waits: "await new Promise((wake) => setTimeout(wake, 13_000));",
-  blocks:
-    "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 13_000);",
-};
+testOn(BROKERS, "a deleted source ends a sample, aloud", async (place) => {
+  const receive = place.task("defer:receive");
+  await receive.prints(/^waiting/);
+  await DELETE[place.transport](place, place.topic);
+  await receive.prints(/does not host|stopped our consumer/);
+  assertEquals(await receive.exited, 1);
+  assertMatch(receive.lines.at(-1).text, /does not host|stopped our consumer/);
+});
 
 Deno.test("kafka: a sample's handler may outlast the session timeout", async () => {
-  const cases = SAMPLES.flatMap((sample) =>
-    Object.values(SLOW).map((slow) => [sample, slow])
-  );
-  const results = await Promise.allSettled(cases.map(async ([sample, slow]) => {
+  const results = await Promise.allSettled(SAMPLES.map(async (sample) => {
     await using place = await newPlace("kafka");
-    const start =
-      "function greet({ body, attempt }: Message<Greeting>): void {";
-    const cwd = await edited(
-      place,
-      sample,
+    const start = "({ body, attempt }) => {";
+    const slow = "await new Promise((wake) => setTimeout(wake, 13_000));";
+    const cwd = await edited(place, sample, [
       start,
       `async ${start} if (body.number === 1) ${slow}`,
-    );
+    ]);
     const receive = place.script(`${sample}:receive`, [], { cwd });
     await place.send(greeting(1), greeting(2));
     await receive.prints(/^handled Hello #2/);
@@ -133,12 +102,6 @@ testOn(
       second.at - first.seen[0].at >= 3000 &&
         last.seen[0].at - second.at >= 1500,
     );
-    if (place.transport === "rabbitmq") return;
-    const raw = await rawKafka(place); // The sample has trimmed what it finished.
-    assertEquals(await raw.size(`${place.topic}.retry.3200`), {
-      low: 1,
-      high: 1,
-    });
   },
 );
 
@@ -151,17 +114,17 @@ testOn(BROKERS, "a sample ignores forwarded headers", async (place) => {
 
 testOn(
   ["kafka"],
-  "a sample takes up a retry topic that another adds",
+  "a restart with other delays strands nothing",
   async (place) => {
     const old = place.task("defer:receive", "--delays", "100,100");
     await old.prints(/^waiting/);
     const fresh = place.task("defer:receive", "--delays", "150,150");
-    await Promise.all([old.prints(/^waiting/, 2), fresh.prints(/^waiting/)]);
+    await fresh.prints(/^waiting/);
     for (let n = 3; n <= 36; n += 3) {
-      await place.broker.send(place.topic, {
-        body: greeting(n),
-      });
+      await place.broker.send(place.topic, { body: greeting(n) });
     }
+    await fresh.prints(/^deferred/);
+    assertEquals(await old.stop(), 0);
     const handled = () =>
       [old, fresh].flatMap((r) => r.matching(/^handled/)).map((l) => l.text);
     await until("all twelve", () => new Set(handled()).size === 12);

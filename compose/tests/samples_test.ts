@@ -31,7 +31,8 @@ testOn(
     const receive = place.task("reject:receive");
     const dlq = place.task("reject:dlq");
     await receive.prints(/^rejected/, 2);
-    const letters = texts(await dlq.prints(/^dead letter/, 2));
+    const reasons = texts(await dlq.prints(/^  /, 2));
+    const letters = texts(dlq.matching(/^dead letter/));
     assertEquals([await receive.stop(), await dlq.stop()], [0, 0]);
 
     assertEquals(story(receive), [
@@ -43,11 +44,17 @@ testOn(
           : "rejected: DeliveryError: multiples of 5 hit a bug",
       ]),
     ]);
-    assertEquals(dlq.lines.length, 3);
+    assertEquals(dlq.lines.length, 5);
+    assertEquals(
+      reasons,
+      Array(2).fill("  DeliveryError: multiples of 5 hit a bug"),
+    );
     letters.forEach((letter, i) => {
-      assert(letter.includes(greeting(5 + 5 * i)), letter);
-      assert(letter.includes(` OriginalTopic=${place.topic} `), letter);
-      assert(letter.includes(" RejectionReason=DeliveryError "), letter);
+      const [id] = receive.matching(/^rejected/)[i].text.match(/[\da-f-]{36}/);
+      assertEquals(
+        letter,
+        `dead letter ${id} ${greeting(5 + 5 * i)} from ${place.topic}`,
+      );
     });
 
     const replay = place.task("reject:dlq", "--replay");
@@ -92,10 +99,8 @@ testOn(BROKERS, "defer: --failures 9 uses up the delays", async (place) => {
   const receive = place.task("defer:receive", ...flags);
   const dlq = place.task("defer:dlq");
   await send(place, "defer", "--count", "3");
-  const [{ text }] = await dlq.prints(/^dead letter/);
-  for (const part of [greeting(3), "=RetriesExhausted", "HandledCount=4"]) {
-    assert(text.includes(part), text);
-  }
+  await dlq.prints(/^  RetriesExhausted: the service is busy$/);
+  assert(dlq.output.includes(greeting(3)));
   assertEquals((await receive.prints(/^received Hello #3/, 4)).length, 4);
 });
 
@@ -129,8 +134,8 @@ for (const sample of SAMPLES) {
     const dlq = place.task(`${sample}:dlq`);
     await send(place, sample, "--body", "not json");
     await send(place, sample, "--count", "1");
-    const [{ text }] = await dlq.prints(/^dead letter/);
-    assertMatch(text, / not json .*RejectionReason=Unacceptable/);
+    await dlq.prints(/^dead letter .* not json from /);
+    await dlq.prints(/^  Unacceptable: .*JSON/);
     await receive.prints(/^handled Hello #1/);
     assertEquals(receive.matching(/^received|not json/).length, 1);
   });

@@ -19,6 +19,7 @@ import { RABBITMQ_VERSION } from "../brokers/local-rabbitmq.ts";
 import { execute, freePort, isFree } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { read } from "../tools/docs/blocks.ts";
+import { resultsIn } from "../tools/junit.ts";
 import { CACHE } from "../paths.ts";
 import {
   BROKERS,
@@ -215,3 +216,22 @@ async function composeCommand() {
   const conda = await fromConda("docker-compose");
   return conda ? [join(conda, "bin/docker-compose")] : ["docker", "compose"];
 }
+
+Deno.test("the runner names the tests that failed or were skipped", async () => {
+  const cwd = await Deno.makeTempDir();
+  await Deno.writeTextFile(
+    join(cwd, "a_test.ts"),
+    `
+    Deno.test("fine", () => {});
+    Deno.test("don't <fail> & go", () => { throw new Error("<testcase "); });
+    Deno.test.ignore("skipped", () => {});`,
+  );
+  await new Script(["test", "--no-check", "--junit-path=a.xml"], { cwd })
+    .exited;
+  const xml = await Deno.readTextFile(join(cwd, "a.xml"));
+  await Deno.remove(cwd, { recursive: true });
+  assertEquals(resultsIn(xml), {
+    passed: 1,
+    failed: ["don't <fail> & go", "skipped"],
+  });
+});

@@ -7,7 +7,8 @@ import { cpus, totalmem } from "node:os";
 import { ensure } from "../brokers/ensure.ts";
 import { BROKERS } from "../brokers/kinds.ts";
 import { choose } from "../choose.ts";
-import { type Figure, ROWS } from "./bench/rows.ts";
+import { type Figure, median } from "./bench/figures.ts";
+import { ROWS } from "./bench/rows.ts";
 
 const names = Object.keys(ROWS);
 const chosen = choose("bench", [...BROKERS, ...names]);
@@ -33,17 +34,14 @@ function report(
   name: string,
   { what, rounds, least, most, note }: Figure,
 ): void {
-  const sorted = rounds.toSorted((a, b) => a - b);
-  const [low, high] = [sorted[0], sorted.at(-1)!];
-  const median = sorted[Math.floor(sorted.length / 2)];
-  const met = median >= (least ?? -Infinity) && median <= (most ?? Infinity);
+  const typical = median(rounds);
+  const met = typical >= (least ?? -Infinity) && typical <= (most ?? Infinity);
+  const [low, high] = [Math.min(...rounds), Math.max(...rounds)];
+  const spread = rounds.length > 1
+    ? ` (${low.toFixed(2)} to ${high.toFixed(2)})`
+    : "";
   const target = least === undefined ? `at most ${most}` : `at least ${least}`;
-  console.log(
-    `${met ? "met   " : "MISSED"} ${name.padEnd(18)}${what}: ${
-      median.toFixed(2)
-    } ` +
-      `(${low.toFixed(2)} to ${high.toFixed(2)}), ${target}${
-        note ? `; ${note}` : ""
-      }`,
-  );
+  const title = `${met ? "met   " : "MISSED"} ${name.padEnd(18)}${what}`;
+  const figure = `${typical.toFixed(2)}${spread}, ${target}`;
+  console.log(`${title}: ${figure}${note ? `; ${note}` : ""}`);
 }

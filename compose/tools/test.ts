@@ -9,12 +9,14 @@ import { discardAllIn } from "../brokers/instance.ts";
 import { BROKERS } from "../brokers/kinds.ts";
 import { choose } from "../choose.ts";
 import { ROOT } from "../paths.ts";
+import { resultsIn } from "./junit.ts";
 
 choose("test", []);
 // Without a broker we carry on, so that its tests fail and are counted.
 await Promise.all(BROKERS.map(ensure));
 
-let [passed, failed] = [0, 0];
+let passed = 0;
+const failures: string[] = [];
 const scratch = await Deno.makeTempDir();
 
 // Ctrl-C ends the step that is running. We stay to clear up after it.
@@ -26,8 +28,9 @@ Deno.addSignalListener("SIGTERM", () => stop.abort());
 const sources = globSync("**/*.ts", { cwd: ROOT })
   .filter((file) => !/_test\.ts$/.test(file));
 
-for (const check of [["fmt", "--check"], ["lint"]]) await deno(...check);
-await deno("check", "--quiet", ...sources);
+await check("fmt", "--check");
+await check("lint");
+await check("check", "--quiet", ...sources);
 await test("--doc");
 const onBrokers = globSync("{lib/service,compose}/tests/*_test.ts", {
   cwd: ROOT,
@@ -36,10 +39,10 @@ await test("-A", "--no-check", "--parallel", ...onBrokers.sort());
 
 await discardAllIn(scratch);
 await Deno.remove(scratch, { recursive: true });
-console.log(`${passed} passed, ${failed} failed`);
-Deno.exit(failed > 0 || stop.signal.aborted ? 1 : 0);
+for (const name of failures) console.log(`FAILED ${name}`);
+console.log(`${passed} passed, ${failures.length} failed`);
+Deno.exit(failures.length > 0 || stop.signal.aborted ? 1 : 0);
 
-/** A command that fails counts as one failure. */
 async function deno(...args: string[]): Promise<boolean> {
   if (stop.signal.aborted) return false;
   console.log(`\ndeno ${args.join(" ")}`);
@@ -49,16 +52,22 @@ async function deno(...args: string[]): Promise<boolean> {
     env: { TMPDIR: scratch, DENO_JOBS: "4" }, // The broker tests mostly wait.
     signal: stop.signal,
   }).spawn().status;
-  if (!success) failed++;
   return success;
 }
 
+async function check(...args: string[]): Promise<void> {
+  if (!await deno(...args)) failures.push(`deno ${args[0]}`);
+}
+
 async function test(...args: string[]): Promise<void> {
-  const report = join(scratch, `${passed + failed}.xml`);
+  const report = join(scratch, `${crypto.randomUUID()}.xml`);
   const success = await deno("test", `--junit-path=${report}`, ...args);
-  const xml = existsSync(report) ? readFileSync(report, "utf8") : "";
-  const count = (tag: RegExp): number => xml.match(tag)?.length ?? 0;
-  const bad = count(/<(failure|error|skipped)\b/g);
-  passed += count(/<testcase\b/g) - bad;
-  failed += success ? bad : Math.max(0, bad - 1);
+  const results = resultsIn(
+    existsSync(report) ? readFileSync(report, "utf8") : "",
+  );
+  passed += results.passed;
+  failures.push(...results.failed);
+  if (!success && results.failed.length === 0) {
+    failures.push(`deno test ${args[0]}, outside any one test`);
+  }
 }

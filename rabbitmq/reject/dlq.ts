@@ -29,7 +29,7 @@ if (consumerCount > 0) fail(`another reader holds the letters in ${dlq}`);
 
 // Each look counts as a delivery, and a policy may limit those. So the letters
 // that are here already start afresh, one at a time: copy first, ack second.
-channel.sendToQueue("", Buffer.of()); // Take none until we may publish.
+channel.sendToQueue("", Buffer.from("?")); // Take none until we may publish.
 await channel.waitForConfirms();
 for (let left = messageCount; left > 0; left--) {
   const letter = await channel.get(dlq);
@@ -42,7 +42,8 @@ for (let left = messageCount; left > 0; left--) {
 }
 
 // RabbitMQ can't browse. We never ack, so the letters go back when we leave.
-let shown = 0;
+let room = 65_535; // The most that a consumer may hold.
+await channel.prefetch(room);
 log.info(`waiting for messages on ${dlq}`);
 const { consumerTag } = await channel.consume(dlq, (letter) => {
   if (!letter) return fail(`RabbitMQ stopped our consumer on ${dlq}`);
@@ -50,6 +51,6 @@ const { consumerTag } = await channel.consume(dlq, (letter) => {
   const { OriginalTopic, RejectionReason, RejectionMessage } = headers;
   log.warn(`dead letter ${messageId} ${letter.content} from ${OriginalTopic}`);
   log.warn(`  ${RejectionReason}: ${RejectionMessage}`);
-  if (++shown === 2000) log.warn("a quorum queue shows no more: try --json");
+  if (--room === 0) log.warn("no more can be shown: try --json");
 });
 script.onCtrlC(() => channel.cancel(consumerTag)); // It passes on our last ack.

@@ -5,54 +5,65 @@
 
 // deno-lint-ignore-file no-import-prefix -- The peers are not the project's.
 
-import type { Buffer } from "node:buffer";
+import { Buffer } from "node:buffer";
 import type { Consumer, Kafka, Producer } from "kafkajs";
-import { rejectMessageOnError } from "../../../lib/service/pump.ts";
-import { type Greeting, parse } from "../../../lib/script.ts";
-import type { Broker } from "../../brokers/kinds.ts";
+import type { KafkaName } from "../../../lib/service/kafka/transport.ts";
+import { type Log, rejectMessageOnError } from "../../../lib/service/pump.ts";
+import type { Transport } from "../../../lib/service/transport/public.ts";
+import type { Job } from "./job.ts";
 
-export interface Job {
-  broker: Broker;
-  brokers: string[];
-  url: string;
-  client: "pump" | "kafkajs" | "amqplib" | "rascal" | "async-retry";
-  topic: string;
-  group: string;
-  count: number;
-  concurrency?: number;
-  ioMs?: number;
-  rejectEvery?: number;
+type Greeting = { number: number };
+type Work = (greeting: Greeting) => Promise<void>;
+/** Resolves once the broker has confirmed the message. */
+type Send = (key: string, body: string) => Promise<unknown>;
+
+export const RECEIVERS = { pump, kafkajs, rascal, "async-retry": asyncRetry };
+export const SENDERS = {
+  pump: pumpSend,
+  kafkajs: kafkajsSend,
+  rascal: rascalSend,
+};
+export const QUIET: Log = { info() {}, warn() {}, error() {} };
+
+// As cheap as it can be, so that a row shows the client's own cost.
+const parse = (body: Uint8Array): Greeting =>
+  JSON.parse((body as Buffer).toString());
+
+export async function connectPump(
+  { broker, brokers, url, prefetch }: Job,
+): Promise<Transport<KafkaName>> {
+  if (broker === "kafka") {
+    const { connect } = await import("../../../lib/service/kafka/transport.ts");
+    return connect({ brokers });
+  }
+  const { connect } = await import(
+    "../../../lib/service/rabbitmq/transport.ts"
+  );
+  return connect({ url, prefetch });
 }
 
-type Work = (greeting: Greeting) => Promise<void>;
-
-export const CLIENTS = {
-  pump,
-  kafkajs,
-  amqplib,
-  rascal,
-  "async-retry": asyncRetry,
-};
-
 async function pump(job: Job, work: Work): Promise<void> {
-  const { broker, topic, group, concurrency, brokers, url } = job;
-  const transport = broker === "kafka"
-    ? await (await import("../../../lib/service/kafka/transport.ts")).connect({
-      brokers,
-    })
-    : await (await import("../../../lib/service/rabbitmq/transport.ts"))
-      .connect({
-        url,
-      });
-  await transport.receive({
+  const { broker, topic, group, concurrency } = job;
+  await (await connectPump(job)).receive({
     topic,
     ...broker === "kafka" && { group },
     parse,
     concurrency,
     delays: [],
     handler: rejectMessageOnError<Greeting>(({ body }) => work(body)),
-    log: { info() {}, warn() {}, error() {} },
+    log: QUIET,
   });
+}
+
+async function pumpSend(job: Job): Promise<Send> {
+  const transport = await connectPump(job);
+  return (key, body) => transport.send(job.topic, { key, body });
+}
+
+async function kafkajsSend(job: Job): Promise<Send> {
+  const { producer } = await subscribed(job);
+  return (key, value) =>
+    producer.send({ topic: job.topic, messages: [{ key, value }] });
 }
 
 async function subscribed(
@@ -95,34 +106,38 @@ async function asyncRetry(job: Job, work: Work): Promise<void> {
   });
 }
 
-async function amqplib({ url, topic }: Job, work: Work): Promise<void> {
-  const { default: { connect } } = await import("amqplib");
-  const channel = await (await connect(url, { noDelay: true })).createChannel();
-  await channel.prefetch(1);
-  await channel.consume(topic, async (message) => {
-    await work(parse(message!.content));
-    channel.ack(message!);
-  });
-}
-
-async function rascal(
-  { url, topic, concurrency }: Job,
-  work: Work,
-): Promise<void> {
+async function rascalBroker({ url, topic, concurrency }: Job) {
   const { default: { BrokerAsPromised, withDefaultConfig } } = await import(
     "npm:rascal@21.0.1"
   );
   const dlq = `${topic}.dlq`;
-  const broker = await BrokerAsPromised.create(withDefaultConfig({
+  return await BrokerAsPromised.create(withDefaultConfig({
     vhosts: {
       "/": {
         connection: { url, socketOptions: { noDelay: true } },
         queues: { [topic]: { assert: false }, [dlq]: { assert: false } },
-        publications: { dead: { queue: dlq, confirm: true } },
+        publications: {
+          dead: { queue: dlq, confirm: true },
+          source: { queue: topic, confirm: true },
+        },
         subscriptions: { source: { queue: topic, prefetch: concurrency } },
       },
     },
   }));
+}
+
+async function rascalSend(job: Job): Promise<Send> {
+  const broker = await rascalBroker(job);
+  return async (_, body) => {
+    const publication = await broker.publish("source", Buffer.from(body));
+    await new Promise((confirmed, failed) =>
+      publication.on("success", confirmed).on("error", failed)
+    );
+  };
+}
+
+async function rascal(job: Job, work: Work): Promise<void> {
+  const broker = await rascalBroker(job);
   const forward = { strategy: "forward", publication: "dead" };
   (await broker.subscribe("source")).on("error", console.error).on(
     "message",

@@ -4,7 +4,7 @@
 //   <!-- excerpt: lib/pump.ts -->                  the file
 //   <!-- excerpt: lib/pump.ts | first | last -->   from one line to another
 //   <!-- output: kafka:defer:receive -->           what a real run prints
-//   <!-- files: kafka/defer -->                    what that sample imports
+//   <!-- files: kafka/defer -->                    its receiver, and what that imports
 
 import { globSync, readFileSync } from "node:fs";
 import { join, posix } from "node:path";
@@ -68,11 +68,7 @@ export function withImports(...files: string[]): string[] {
 }
 
 function filesToCopy(sample: string): string {
-  const files = withImports(`${sample}/receive.ts`, `${sample}/send.ts`).sort();
-  const byFolder = Map.groupBy(["deno.json", ...files], posix.dirname);
-  return [...byFolder.values()]
-    .map((group) => group.join(" ").replace(/(.{1,79})( |$)/g, "$1\n")).join("")
-    .trimEnd();
+  return withImports(`${sample}/receive.ts`).join("\n");
 }
 
 /** What is the same in every run: each greeting's lines, less times and ids. */

@@ -27,13 +27,21 @@ export interface Flag {
   read?: (text: string) => unknown;
 }
 
-const REASONS = ["DeliveryError", "RetriesExhausted", "Unacceptable"];
+const OUR_REASONS = ["DeliveryError", "RetriesExhausted", "Unacceptable"];
+/** With RabbitMQ's, for the letters that it has dead-lettered itself. */
+const REASONS = [
+  ...OUR_REASONS,
+  "rejected",
+  "expired",
+  "maxlen",
+  "delivery_limit",
+];
 
 export const FLAGS: Record<keyof Flags, Flag> = {
   id: { usage: "--id ID", meaning: "only this message", read: trimmed },
   reason: {
     usage: "--reason WHY",
-    meaning: `only ${REASONS.join(" or ")}`,
+    meaning: `only one of ${OUR_REASONS.join(", ")}`,
     read: knownReason,
   },
   error: {

@@ -7,7 +7,7 @@ import { stripTypeScriptTypes } from "node:module";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import config from "../../../deno.json" with { type: "json" };
-import { execute } from "../../../compose/brokers/processes.ts";
+import { execute, freePort } from "../../../compose/brokers/processes.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import { read } from "../../../compose/tools/docs/blocks.ts";
 import { ROOT } from "../../../compose/paths.ts";
@@ -16,6 +16,7 @@ import {
   BROKERS,
   copyProject,
   header,
+  newPlace,
   range,
   testOn,
   until,
@@ -26,11 +27,9 @@ let home, node20;
 
 Deno.test.beforeAll(async () => {
   home = await Deno.makeTempDir({ prefix: "my service " });
-  const deno = Deno.execPath();
   const tarball = join(home, "pump.tgz");
-  await execute([deno, "pack", "--allow-dirty", "--output", tarball], {
-    cwd: ROOT,
-  });
+  const pack = Script.task("pack", ["--output", tarball]);
+  assertEquals([await pack.exited, pack.output], [0, tarball]);
   for (const name of ["npm", "linked"]) mkdirSync(join(home, name));
   writeFileSync(join(home, "npm/package.json"), '{"type":"module"}');
   await execute([
@@ -39,6 +38,12 @@ Deno.test.beforeAll(async () => {
     tarball,
     "node@20",
     "node22@npm:node@22.16.0",
+    ...[
+      "typescript@5",
+      "@types/node@20",
+      "@opentelemetry/api@1",
+      "@opentelemetry/core@1",
+    ],
   ], {
     cwd: join(home, "npm"),
   });
@@ -57,9 +62,13 @@ const WAYS = {
 };
 
 for (const [way, command] of Object.entries(WAYS)) {
-  testOn(BROKERS, `${way} rejects and defers`, async (place) => {
+  testOn(BROKERS, `the manual's service runs from ${way}`, async (place) => {
     const [folder, program, ...args] = command();
     const cwd = join(home, folder);
+    const [refunds, port] = [
+      place.stack.use(await newPlace(place.transport)),
+      freePort(),
+    ];
     const asJs = (file) =>
       stripTypeScriptTypes(read(`lib/service/tests/service/${file}.ts`))
         .replace(
@@ -70,23 +79,40 @@ for (const [way, command] of Object.entries(WAYS)) {
     const code = asJs("orders")
       .replace("pump/kafka", `pump/${place.transport}`)
       .replace(/{ brokers: .* }/, JSON.stringify(place.options))
-      .replace('"orders"', `"${place.topic}"`);
+      .replace('"orders"', `"${place.topic}"`)
+      .replace('"refunds"', `"${refunds.topic}"`)
+      .replace("8080", `${port}, "127.0.0.1"`);
     writeFileSync(join(cwd, "orders.js"), code);
     place.delaysUsed.add(60_000);
 
     const orders = place.stack.use(
       new Script([...args, "orders.js"], { program, cwd }),
     );
+    const answers = [];
+    await until("it to be ready", async () => {
+      const response = await fetch(`http://127.0.0.1:${port}`).catch(() => {});
+      if (response) answers.push([response.status, await response.json()]);
+      return response?.ok;
+    });
+    assertEquals(answers.at(-1)[1], {
+      orders: "receiving",
+      refunds: "receiving",
+    });
+    assert(answers.slice(0, -1).every(([status]) => status === 503));
+    await refunds.send('{"total":7}');
+    await orders.prints(/^refunded 7/);
     await place.send('{"total":0}', '{"total":42}');
     await orders.prints(/^charging 42/);
     Deno.kill(orders.pid, "SIGTERM"); // It finishes the message in hand.
     assertEquals(await orders.exited, 0); // By itself: nothing is left open.
     assertEquals(
-      orders.lines.map(({ text }) => text.split(" ")[0]).sort(),
-      ["charged", "charging", "deferred", "rejected", "waiting"],
+      orders.matching(/^(?!waiting|created)/).map(({ text }) =>
+        text.split(" ")[0]
+      ).sort(),
+      ["charged", "charging", "deferred", "refunded", "rejected"],
     );
     const [letter] = await place.letters(1);
-    assertEquals(header(letter, "RejectionMessage"), "it has no total");
+    assertEquals(header(letter, "RejectionMessage"), "no total");
   });
 }
 
@@ -140,8 +166,17 @@ Deno.test("the tarball has the package, and nothing else", () => {
     cwd: join(home, "npm/node_modules", config.name),
   });
   assert(files.includes("lib/pump.js") && files.includes("lib/pump.d.ts"));
+  const manifest = join(home, "npm/node_modules", config.name, "package.json");
+  const { amqplib, kafkajs } =
+    JSON.parse(Deno.readTextFileSync(manifest)).dependencies;
+  assertEquals([`npm:amqplib@${amqplib}`, `npm:kafkajs@${kafkajs}`], [
+    config.imports.amqplib,
+    config.imports.kafkajs,
+  ]);
   assertEquals(
-    files.filter((file) => /sample|test|compose|receive\.|examples/.test(file)),
+    files.filter((file) =>
+      /script|task|test|compose|receive\.|examples/.test(file)
+    ),
     [],
   );
 });
@@ -230,3 +265,101 @@ testOn(["rabbitmq"], "prefetch reaches amqplib", async (place) => {
     held.resolve,
   );
 });
+
+testOn(
+  BROKERS,
+  "pump-dlq is installed, and runs under Node 20",
+  async (place) => {
+    await place.fill(3000);
+    const cwd = join(home, "npm");
+    // npm's own way to find it, with our Node first on the PATH.
+    const list = place.stack.use(
+      new Script([
+        "--no-install",
+        "pump-dlq",
+        place.transport,
+        "list",
+        place.topic,
+        "--json",
+      ], { program: "npx", cwd }),
+    );
+    assertEquals([await list.exited, list.lines.length], [0, 3000]);
+  },
+);
+
+Deno.test("its types resolve under node10 and under nodenext", async () => {
+  const cwd = join(home, "npm");
+  const imports = Object.keys(config.exports).map((path, i) =>
+    `export * as part${i} from "${join(config.name, path)}";`
+  );
+  writeFileSync(
+    join(cwd, "types.ts"),
+    `${imports.join("\n")}
+    import { deferMessageOnError, type Message } from "${config.name}";
+    import { connect } from "${config.name}/rabbitmq";
+    import type { DeadLetters, Outcome, Sender, Subscription, Transport } from "${config.name}/transport";
+    export const subscription: Subscription<number> = {
+      topic: "t",
+      parse: (body) => body.length,
+      handler: deferMessageOnError(({ deferrals }: Message<number>) => deferrals),
+      onOutcome: ({ attempt }: Outcome) => attempt,
+    };
+    export async function open(): Promise<[Sender, DeadLetters]> {
+      const broker: Transport = await connect({ url: "" });
+      // @ts-expect-error It is typed, and not merely found.
+      broker.send("t", { body: 1 });
+      return [broker, broker.deadLetters(subscription)];
+    }`,
+  );
+  for (
+    const [module, resolution] of [["commonjs", "node10"], [
+      "nodenext",
+      "nodenext",
+    ]]
+  ) {
+    const flags =
+      `--noEmit --strict --target es2022 --module ${module} --moduleResolution ${resolution}`;
+    await execute([
+      node20,
+      "node_modules/typescript/bin/tsc",
+      ...flags.split(" "),
+      "types.ts",
+    ], { cwd });
+  }
+});
+
+testOn(
+  BROKERS,
+  "the manual's carrier takes a trace through a retry",
+  async (place) => {
+    const cwd = join(home, "npm");
+    const [carrierOf] = stripTypeScriptTypes(
+      read("lib/service/recipes/examples/handlers.ts"),
+    )
+      .match(/function carrierOf[^]*?\n}/);
+    const trace = "0af7651916cd43dd8448eb211c80319c";
+    const headers = { traceparent: `00-${trace}-b7ad6b7169203331-01` };
+    await place.broker.send(place.topic, { body: "a", headers });
+    const script = place.stack.use(
+      new Script([
+        "--input-type=module",
+        "-e",
+        `
+    import { context, propagation, trace } from "@opentelemetry/api";
+    import { W3CTraceContextPropagator } from "@opentelemetry/core";
+    import { DeferMessageAction } from "@handler-throws/pump";
+    import { asText } from "@handler-throws/pump/text";
+    import { connect } from "@handler-throws/pump/${place.transport}";
+    ${carrierOf}
+    propagation.setGlobalPropagator(new W3CTraceContextPropagator());
+    const broker = await connect(${JSON.stringify(place.options)});
+    await broker.receive({ topic: "${place.topic}", parse: String, delays: [1000], handler(message) {
+      const parent = propagation.extract(context.active(), carrierOf(message));
+      console.log(trace.getSpanContext(parent)?.traceId);
+      if (message.attempt === 1) throw new DeferMessageAction();
+    } });`,
+      ], { program: node20, cwd }),
+    );
+    await script.prints(new RegExp(`^${trace}$`), 2);
+  },
+);

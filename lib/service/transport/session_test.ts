@@ -52,3 +52,20 @@ Deno.test("stopping finishes the tasks in hand, and starts no other", async () =
   });
   assertEquals(log.lines.slice(1), ["finished 20", "finished 40", "closed"]);
 });
+
+Deno.test("a fault after every join counts towards giving up", async () => {
+  const faulting = (progress: boolean, listener = listening()) =>
+    stayConnected(broker, listener, (session) => {
+      session.announce();
+      session.progressed = progress;
+      if (listener.log.lines.length > 5) listener.stop.abort();
+      session.lose("overflow");
+      return Promise.resolve();
+    }, 900);
+  const gaveUp = assertRejects(
+    () => faulting(false),
+    Error,
+    "gave up reconnecting: overflow",
+  );
+  await Promise.all([gaveUp, faulting(true)]);
+});

@@ -7,6 +7,7 @@ import {
   type Message,
   RejectMessageAction,
 } from "../../pump.ts";
+import { asText } from "../../text.ts";
 
 export function obeyRateLimit(response: Response): void {
   if (response.status !== 429) return;
@@ -20,8 +21,11 @@ export function obeyRateLimit(response: Response): void {
   });
 }
 
-export function backOff({ attempt }: Message<unknown>, cause: unknown): never {
-  const ceiling = Math.min(1000 * 2 ** attempt, 300_000);
+export function backOff(
+  { deferrals }: Message<unknown>,
+  cause: unknown,
+): never {
+  const ceiling = Math.min(2000 * 2 ** deferrals, 300_000);
   const delay = ceiling * (0.5 + Math.random() / 2);
   throw new DeferMessageAction("it failed", { delay, cause });
 }
@@ -31,5 +35,14 @@ export function refuseKillers({ envelope }: Message<unknown>): void {
   if (deliveries <= 10) return;
   throw new RejectMessageAction(
     `delivered ${deliveries} times, and never settled`,
+  );
+}
+
+export function carrierOf(
+  { envelope }: Message<unknown>,
+): Record<string, string> {
+  const headers = Object.entries(envelope.headers);
+  return Object.fromEntries(
+    headers.map(([name, value]) => [name, asText(value)]),
   );
 }

@@ -23,8 +23,11 @@ Deno.test("Retry-After is read as seconds, as a date, or not at all", () => {
 });
 
 Deno.test("a backoff doubles, up to five minutes", () => {
-  for (const [attempt, most] of [[1, 2000], [3, 8000], [40, 300_000]]) {
-    const ms = delayOf(() => backOff({ ...message("m"), attempt }, "busy"))!;
+  for (const [deferrals, most] of [[0, 2000], [2, 8000], [40, 300_000]]) {
+    const attempt = deferrals + 10; // Don't-acks don't count.
+    const ms = delayOf(() =>
+      backOff({ ...message("m"), attempt, deferrals }, "busy")
+    )!;
     assert(ms >= most / 2 && ms <= most);
   }
 });

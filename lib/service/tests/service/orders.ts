@@ -1,30 +1,46 @@
 // SPDX-License-Identifier: MIT
 
+import { createServer } from "node:http";
 import process from "node:process";
-import { deferMessageOnError, RejectMessageAction } from "@handler-throws/pump";
+import * as pump from "@handler-throws/pump";
 import { connect } from "@handler-throws/pump/kafka";
-import { charge, type Order } from "./payments.ts";
+import { charge, type Order, refund } from "./payments.ts";
 
 const parse = (body: Uint8Array): Order =>
   JSON.parse(new TextDecoder().decode(body));
 
-// Ctrl-C sends SIGINT. Docker, Kubernetes and systemd send SIGTERM.
-const stop = new AbortController();
-process.on("SIGINT", () => stop.abort());
-process.on("SIGTERM", () => stop.abort());
-
 const broker = await connect({ brokers: ["localhost:9092"] });
+
+// Ctrl-C sends SIGINT. Docker, Kubernetes and systemd send SIGTERM.
+process.on("SIGINT", () => broker.close());
+process.on("SIGTERM", () => broker.close());
+
+const states: Record<string, string> = {};
+const health = createServer((_, response) => {
+  const ready = Object.values(states).every((state) => state === "receiving");
+  response.writeHead(ready ? 200 : 503).end(JSON.stringify(states));
+}).listen(8080);
+
 try {
-  await broker.receive({
-    topic: "orders",
-    parse,
-    handler: deferMessageOnError<Order>(async ({ body: order }) => {
-      if (!(order?.total > 0)) throw new RejectMessageAction("it has no total");
-      await charge(order);
+  await Promise.all([
+    broker.receive<Order>({
+      topic: "orders",
+      parse,
+      handler: pump.deferMessageOnError(async ({ body, signal }) => {
+        if (!(body?.total > 0)) throw new pump.RejectMessageAction("no total");
+        await charge(body, signal);
+      }),
+      delays: [1000, 60_000],
+      onState: (state) => states.orders = state,
     }),
-    delays: [1000, 60_000],
-    signal: stop.signal,
-  });
+    broker.receive<Order>({
+      topic: "refunds",
+      parse,
+      handler: pump.dontAckOnError(({ body, signal }) => refund(body, signal)),
+      onState: (state) => states.refunds = state,
+    }),
+  ]);
 } finally {
-  await broker.close();
+  await broker.close(); // If one receiver has failed, this stops the other.
+  health.close();
 }

@@ -10,9 +10,20 @@ export interface Order {
 
 let calls = 0;
 
-export async function charge({ total }: Order): Promise<void> {
+export async function charge(
+  { total }: Order,
+  signal: AbortSignal,
+): Promise<void> {
   if (++calls === 1) throw new Error("busy");
   console.log(`charging ${total}`);
-  await sleep(1000);
+  await sleep(1000, undefined, { signal });
   console.log(`charged ${total}`);
+}
+
+export async function refund(
+  { total }: Order,
+  signal: AbortSignal,
+): Promise<void> {
+  await sleep(10, undefined, { signal });
+  console.log(`refunded ${total}`);
 }

@@ -1,11 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
-import {
-  kafkaAddress,
-  rabbitmqAddress,
-  UsageError,
-} from "../../lib/service/command/address.ts";
+import { kafkaAddress, rabbitmqAddress, UsageError } from "./address.ts";
 
 Deno.test("KAFKA_BROKERS is read as people type it", () => {
   assertEquals(kafkaAddress("").brokers, ["localhost:9092"]);

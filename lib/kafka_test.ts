@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: MIT
+
+import { Buffer } from "node:buffer";
+import { assertEquals, assertThrows } from "@std/assert";
+import type { Batch, KafkaMessage } from "kafkajs";
+import { checkSafe, fromRecord, toHeaders, UnsafeTopicError } from "./kafka.ts";
+
+const SOURCE = { replicas: 3, "min.insync.replicas": "2" };
+
+Deno.test("a topic that could lose a copy is refused, with the cure", () => {
+  checkSafe(
+    "t.retry.1000",
+    { ...SOURCE, replicas: 2, "retention.ms": "1001" },
+    SOURCE,
+  );
+  const cures = {
+    "give it 3 replicas": { replicas: 1 },
+    "set its min.insync.replicas to 2": { "min.insync.replicas": "1" },
+    "set its cleanup.policy to delete": { "cleanup.policy": "compact,delete" },
+    "set its retention.ms to -1": { "retention.ms": "1000" },
+  };
+  for (const [cure, unsafe] of Object.entries(cures)) {
+    const check = () =>
+      checkSafe("t.retry.1000", { ...SOURCE, ...unsafe }, SOURCE);
+    assertThrows(check, UnsafeTopicError, cure);
+  }
+});
+
+Deno.test("only a record from the source is stamped with its origin", () => {
+  const headers = { HandledCount: "2", OriginalOffset: "1" };
+  const record = {
+    offset: "7",
+    timestamp: "5",
+    headers,
+  } as unknown as KafkaMessage;
+  const from = (topic: string) =>
+    fromRecord("t", { topic, partition: 0 } as Batch, record);
+  assertEquals(toHeaders(from("t").headers), {
+    HandledCount: ["0"],
+    MessageId: ["t-0-7"],
+    OriginalOffset: ["7"],
+    OriginalPartition: ["0"],
+    OriginalTimestamp: ["5"],
+    ReplayCount: [],
+  });
+  assertEquals(from("t.retry.0").headers, {
+    ...headers,
+    MessageId: "t.retry.0-0-7",
+  });
+});
+
+Deno.test("headers are put in a form that kafkajs can write", () => {
+  const raw = Buffer.of(255);
+  assertEquals(toHeaders({ raw, none: null, twice: [raw, null] }), {
+    raw: [raw],
+    none: [""],
+    twice: [raw, ""],
+  });
+});

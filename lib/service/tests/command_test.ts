@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: MIT
+
+// pump-dlq, as whoever is on call runs it.
+
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { assert, assertEquals, assertMatch } from "@std/assert";
+import { javaFor } from "../../../compose/brokers/java.ts";
+import { execute, freePort } from "../../../compose/brokers/processes.ts";
+import { Script } from "../../../compose/demo/script.ts";
+import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
+import { BROKERS, newPlace, testOn, until } from "./harness.ts";
+import { OwnBroker } from "./own-brokers.ts";
+
+function start({ transport, topic, stack }, [verb, ...flags], env) {
+  return stack.use(
+    Script.task("dlq", [transport, verb, topic, ...flags], { env }),
+  );
+}
+
+async function command(place, args, env) {
+  const script = start(place, args, env);
+  const code = await script.exited;
+  return {
+    code,
+    lines: script.lines.map(({ text }) => text),
+    output: script.output,
+  };
+}
+
+async function fileWith(place, name, text) {
+  const file = join(await place.folder(), name);
+  writeFileSync(file, text);
+  return file;
+}
+
+testOn(
+  BROKERS,
+  "a night on call: status, list, mend, replay, purge",
+  async (place) => {
+    const name = place.transport === "kafka"
+      ? { group: `${place.topic}.billing` }
+      : {};
+    const group = name.group ? ["--group", name.group] : [];
+    async function ok(...args) {
+      const { code, lines, output } = await command(place, [...args, ...group]);
+      assertEquals(code, 0, output);
+      return lines;
+    }
+    let fixed = false;
+    const receiver = await place.listen(({ body }) => {
+      if (body === "slow") throw new DeferMessageAction();
+      if (!fixed) throw new RejectMessageAction(body.replace(/ \d/, " %s\n"));
+    }, { ...name, delays: [600_000] });
+    for (
+      const [id, body] of ["card 1", "slow", "card 2", "stock 3", "card 4"]
+        .entries()
+    ) {
+      await place.broker.send(place.topic, { id: `m${id}`, body, key: "k" });
+    }
+    await receiver.logs(/^(rejected|deferred)/, 5);
+    fixed = true;
+
+    assertMatch(
+      (await ok("status")).join("|").replace(/ +/g, " ").replace(
+        /\| 0 [^|]*/g,
+        "",
+      ),
+      /^Waiting for a retry: 1\| 1 after 10 min\|Dead letters: 4\| 3 DeliveryError: card %s\\n\| first \S+, last \S+\| 1 DeliveryError: stock/,
+    );
+    const [json] = await ok("status", "--json", "--error", "stock");
+    assertEquals(JSON.parse(json).groups.map(({ error }) => error), [
+      "stock %s\n",
+    ]);
+    const listed = await ok(
+      "list",
+      "--json",
+      "--error",
+      "CARD",
+      "--limit",
+      "2",
+    );
+    assertEquals(listed.map((line) => JSON.parse(line).id), ["m0", "m2"]);
+    const watched = await ok("watch", "--error", "stock", "--limit", "1");
+    assertMatch(watched.at(-1), /^dead letter m3 stock 3 /);
+
+    const mended = await fileWith(place, "mended body.json", "stock ✓\r\n");
+    assertMatch(
+      (await ok("replay", "--id", "m3", "--body", mended))[0],
+      /^replayed 1/,
+    );
+    assertMatch(
+      (await ok("replay", "--reason", "deliveryerror", "--limit", "1"))[0],
+      /^replayed 1/,
+    );
+    await receiver.sees(7);
+    assertEquals(receiver.bodies().slice(5), ["stock ✓\r\n", "card 1"]);
+
+    assertEquals((await command(place, ["purge", ...group])).code, 2);
+    const missing = await command(place, [
+      "replay",
+      "--id",
+      "m2",
+      "--body",
+      `${mended}x`,
+      ...group,
+    ]);
+    assertEquals([missing.code, missing.lines.length], [2, 1]);
+    assertMatch((await ok("purge", "--all"))[0], /^purged 2/);
+    assertEquals(await ok("list"), ["listed 0"]);
+  },
+);
+
+testOn(
+  BROKERS,
+  "a wrong --config is named, but not its password",
+  async (place) => {
+    const cases = [
+      ["a.json", '{ "password": hunter2 }', /is not valid JSON/],
+      ["b.json", '["hunter2"]', /must give an object/],
+      ["c.json", '{ "pasword": "hunter2" }', /c.json: unknown option pasword/],
+      ["d.mjs", 'export const password = "hunter2";', /must give an object/],
+    ];
+    for (const [name, text, said] of cases) {
+      const file = await fileWith(place, name, text);
+      const { code, lines } = await command(place, [
+        "status",
+        "--config",
+        file,
+      ]);
+      assertEquals([code, lines.length], [2, 1]);
+      assertMatch(lines[0], said);
+      assert(!lines[0].includes("hunter2"));
+    }
+  },
+);
+
+Deno.test("kafka: the command logs in by SCRAM over TLS", async () => {
+  await using own = new OwnBroker("kafka");
+  const { folder, secondPort } = own.instance;
+  const java = await javaFor("kafka");
+  const keytool = (flags) =>
+    execute([
+      java[0].replace(/java$/, "keytool"),
+      ...`${flags} -alias broker -storepass secret -keystore keys.p12`.split(
+        " ",
+      ),
+    ], { cwd: folder });
+  await keytool(
+    "-genkeypair -keyalg EC -dname CN=broker -ext SAN=ip:127.0.0.1",
+  );
+  await keytool("-exportcert -rfc -file ca.pem");
+  const secure = `127.0.0.1:${freePort()}`;
+  const listeners = `PLAINTEXT://${own.where},SECURE://${secure}`;
+  own.instance.settings = {
+    "listeners": `${listeners},CONTROLLER://127.0.0.1:${secondPort}`,
+    "advertised.listeners": listeners,
+    "listener.security.protocol.map":
+      "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SECURE:SASL_SSL",
+    "sasl.enabled.mechanisms": "SCRAM-SHA-512",
+    "listener.name.secure.scram-sha-512.sasl.jaas.config":
+      "org.apache.kafka.common.security.scram.ScramLoginModule required;",
+    "ssl.keystore.location": "keys.p12",
+    "ssl.keystore.password": "secret",
+  };
+  await own.start();
+  await execute([
+    ...java,
+    "kafka.admin.ConfigCommand",
+    ...`--bootstrap-server ${own.where} --alter --user oncall --add-config`
+      .split(" "),
+    "SCRAM-SHA-512=[password=hunter2]",
+  ]);
+  await using place = await newPlace("kafka", own.address);
+  await place.fill(3);
+
+  const ssl = { ca: await Deno.readTextFile(join(folder, "ca.pem")) };
+  const sasl = {
+    mechanism: "scram-sha-512",
+    username: "oncall",
+    password: "hunter2",
+  };
+  const env = { KAFKA_BROKERS: secure };
+  const json = (options) =>
+    fileWith(place, "kafka.json", `\uFEFF${JSON.stringify(options)}`);
+  const refused = [
+    [[], /TLS/],
+    [["--config", await json({ ssl })], /wants a login/],
+    [
+      ["--config", await json({ ssl, sasl: { ...sasl, password: "hunter3" } })],
+      /credentials|SASL|login/,
+    ],
+  ];
+  for (const [flags, said] of refused) {
+    const { code, lines } = await command(place, ["status", ...flags], env);
+    assertEquals([code, lines.length], [1, 1]);
+    assertMatch(lines[0], said);
+    assert(!/hunter|To start one/.test(lines[0]), lines[0]);
+  }
+  const replay = [
+    "replay",
+    "--limit",
+    "1",
+    "--config",
+    await json({ ssl, sasl }),
+  ];
+  assertMatch((await command(place, replay, env)).output, /replayed 1/);
+  const options = JSON.stringify({ brokers: [secure], ssl, sasl });
+  const module = await fileWith(
+    place,
+    "kafka.mjs",
+    `export default ${options};`,
+  );
+  assertMatch(
+    (await command(place, ["status", "--config", module])).output,
+    /Dead letters: 2/,
+  );
+});
+
+Deno.test("rabbitmq: the command works in a vhost", async () => {
+  await using own = new OwnBroker("rabbitmq");
+  await own.start();
+  await until(
+    "its API",
+    () => own.manage("vhosts/shop%2Feu", {}).then(() => true, () => false),
+  );
+  await own.manage("users/oncall", { password: "hunter/2", tags: "" });
+  await own.manage("permissions/shop%2Feu/oncall", {
+    configure: ".*",
+    write: ".*",
+    read: ".*",
+  });
+  const url = `amqp://oncall:hunter%2F2@${own.where}/shop%2Feu`;
+  await using place = await newPlace("rabbitmq", { url });
+  await place.fill(3);
+
+  const purge = await command(place, ["purge", "--id", "2"], {
+    RABBITMQ_URL: url,
+  });
+  assertMatch(purge.output, /purged 1/);
+  const config = await fileWith(place, "rabbit.json", JSON.stringify({ url }));
+  assertMatch(
+    (await command(place, ["status", "--config", config])).output,
+    /Dead letters: 2/,
+  );
+  const refused = [[url.replace("2F2", "2F3"), /ACCESS.REFUSED|login/], [
+    `${url}x`,
+    /virtual host/,
+  ]];
+  for (const [RABBITMQ_URL, said] of refused) {
+    const { code, lines } = await command(place, ["status"], { RABBITMQ_URL });
+    assertEquals([code, lines.length], [1, 1]);
+    assertMatch(lines[0], said);
+    assert(!/hunter|To start one/.test(lines[0]), lines[0]);
+  }
+});
