@@ -3,6 +3,7 @@
 // The six real receivers: a DLQ that refuses, a queue that is deleted, a slow
 // handler, and what the package has left for them.
 
+import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { DeferMessageAction } from "../../lib/service/pump.ts";
 import { text } from "../../lib/service/tests/fakes.ts";
@@ -13,6 +14,7 @@ import {
   testOn,
   until,
 } from "../../lib/service/tests/harness.ts";
+import { rawKafka, rawRabbit } from "../../lib/service/tests/raw.ts";
 import { DELETE, REFUSE } from "../../lib/service/tests/sabotage.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { edited } from "./edited.ts";
@@ -128,5 +130,41 @@ testOn(
     const handled = () =>
       [old, fresh].flatMap((r) => r.matching(/^handled/)).map((l) => l.text);
     await until("all twelve", () => new Set(handled()).size === 12);
+  },
+);
+
+testOn(
+  BROKERS,
+  "a sample picks up what earlier releases stored",
+  async (place) => {
+    const { topic, transport } = place;
+    const receive = place.task("defer:receive", "--failures", "0");
+    await receive.prints(/^waiting/);
+    // A retry is the same in formats 1 and 2. A spare is of format 2.
+    const retry = { OriginalTopic: topic, HandledCount: "2" };
+    const spare = {
+      ...retry,
+      HandledCount: 1,
+      "x-pump-deliveries": 3,
+      "x-pump-spare": "s",
+    };
+    if (transport === "kafka") {
+      const messages = [{
+        value: greeting(3),
+        headers: { MessageId: "m", ...retry },
+      }];
+      await (await rawKafka(place)).producer.send({
+        topic: `${topic}.retry.1000`,
+        messages,
+      });
+    } else {
+      const channel = await rawRabbit(place);
+      channel.sendToQueue(`${topic}.retry.1000`, Buffer.from(greeting(3)), {
+        headers: retry,
+      });
+      channel.sendToQueue(topic, Buffer.from(greeting(4)), { headers: spare });
+      await receive.prints(/^received Hello #4 \(attempt 2\)/);
+    }
+    await receive.prints(/^received Hello #3 \(attempt 3\)/);
   },
 );
