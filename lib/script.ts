@@ -27,6 +27,7 @@ const REMEDIES: Record<string, string> = {
   "inequivalent arg": "Pick another --topic, or empty the queue and delete it",
   "ConnectionOpenOk": "Check the virtual host, and that this user may use it",
   "can't reach": "To start one here: deno task up",
+  "message nacked": "RabbitMQ refused it, and the queue may be full",
   "compression not": "Register a codec for it with kafkajs",
 };
 

@@ -31,6 +31,9 @@ export async function run(
   }
   process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
 
+  // As when `watch` is piped to `head`, which has read enough.
+  process.stdout.on("error", (error) => stop.abort(error));
+
   let exitCode = 0;
   try {
     await main(stop.signal);

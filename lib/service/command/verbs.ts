@@ -2,6 +2,8 @@
 
 // Carries out a request. Each verb is one call of the library's.
 
+import { stderr, stdout } from "node:process";
+import type { Writable } from "node:stream";
 import { plainText } from "../report.ts";
 import { letterJson, letterText } from "../text.ts";
 import { connectFor, contentsOf } from "./connect.ts";
@@ -19,13 +21,13 @@ export async function carryOut(
   const body = request.body && await contentsOf("--body", request.body);
 
   const progress = new ProgressLine();
-  function print(line: string, to = console.log): void {
+  function print(line: string, to: Writable = stdout): void {
     progress.clear();
-    to("%s", line);
+    to.write(`${line}\n`);
   }
   // A report has the standard output to itself, so that it can be piped.
   const reports = verb === "status" || verb === "list";
-  const log = logTo((line) => print(line, reports ? console.error : undefined));
+  const log = logTo((line) => print(line, reports ? stderr : stdout));
   const onProgress = verb === "watch" ? undefined : progress.update;
 
   const broker = await connectFor(request);

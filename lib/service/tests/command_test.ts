@@ -254,3 +254,16 @@ Deno.test("rabbitmq: the command works in a vhost", async () => {
     assert(!/hunter|To start one/.test(lines[0]), lines[0]);
   }
 });
+
+testOn(BROKERS, "watch ends when its reader has gone", async (place) => {
+  await place.fill(3000);
+  const args = ["task", "-q", "dlq", place.transport, "watch", place.topic];
+  const watch = new Deno.Command(Deno.execPath(), { args, stdout: "piped" })
+    .spawn();
+  const reader = watch.stdout.getReader();
+  await reader.read();
+  await reader.cancel();
+  await place.fill(1);
+  assertEquals((await watch.status).code, 0);
+  assertEquals((await place.dlq().list()).length, 3001);
+});
