@@ -10,6 +10,7 @@ import builtInGzip from "kafkajs/src/protocol/message/compression/gzip.js";
 import lz4 from "lz4js";
 import snappy from "snappyjs";
 import { Cursor } from "./cursor.ts";
+import { nextZstdFrame, withSmallWindow } from "./zstd-frames.ts";
 
 /** 64 times the largest batch that Kafka stores by default. */
 export const MAX_BATCH_BYTES: number = 64 * 2 ** 20;
@@ -57,7 +58,13 @@ type Codec = { decompress(bytes: Buffer): Promise<Uint8Array> };
 
 const { CompressionCodecs, CompressionTypes } = kafkajs;
 
-const OURS: Record<number, (bytes: Buffer, output: Output) => void> = {
+/** What the runtime offers. Node 20 has no ZSTD. */
+type Native = { zstd: Zlib | undefined };
+const NATIVE: Native = { zstd: Object(zlib).zstdDecompressSync };
+
+type Expand = (bytes: Buffer, output: Output, native: Native) => void;
+
+const OURS: Record<number, Expand> = {
   [CompressionTypes.GZIP]: expandGzip,
   [CompressionTypes.Snappy]: expandSnappy,
   [CompressionTypes.LZ4]: expandLz4,
@@ -65,11 +72,15 @@ const OURS: Record<number, (bytes: Buffer, output: Output) => void> = {
 };
 
 /** `type` is the codec's number in Kafka's protocol. */
-export async function decompress(type: number, bytes: Buffer): Promise<Buffer> {
+export async function decompress(
+  type: number,
+  bytes: Buffer,
+  native: Native = NATIVE,
+): Promise<Buffer> {
   const output = new Output();
   const registered = registeredCodec(type);
   if (registered) output.add(await registered.decompress(bytes));
-  else if (type in OURS) OURS[type](bytes, output);
+  else if (type in OURS) OURS[type](bytes, output, native);
   else throw new Error(`its codec, number ${type}, is unknown`);
   return output.whole();
 }
@@ -133,48 +144,19 @@ function expandLz4Block(block: Buffer, limit: number): Buffer {
   return Buffer.from(room.subarray(0, size));
 }
 
-/** Node has it from 22.15, and Deno has it. */
-const nativeZstd: Zlib | undefined = Object(zlib).zstdDecompressSync;
-
 /** The most that zstd's own library allows by default. */
 const MAX_ZSTD_WINDOW = 2 ** 27;
 
-function expandZstd(bytes: Buffer, output: Output): void {
-  // One at a time, for node:zlib ignores all that follows the first.
+function expandZstd(bytes: Buffer, output: Output, { zstd }: Native): void {
+  // One frame at a time, for node:zlib ignores all that follows the first.
   for (const cursor = new Cursor(bytes); cursor.left > 0;) {
-    const start = cursor.at;
-    const window = skipZstdFrame(cursor);
-    if (window > MAX_ZSTD_WINDOW) throw new TooLargeError();
-    if (window === 0) continue;
-    const frame = bytes.subarray(start, cursor.at);
-    if (nativeZstd) output.addFromZlib(nativeZstd, frame);
-    else new Decompress((block) => output.add(block)).push(frame, true);
+    const frame = nextZstdFrame(cursor);
+    if (!frame) continue;
+    if (frame.window > MAX_ZSTD_WINDOW) throw new TooLargeError();
+    if (zstd) output.addFromZlib(zstd, frame.bytes);
+    else {
+      const reader = new Decompress((block) => output.add(block));
+      reader.push(withSmallWindow(frame), true);
+    }
   }
-}
-
-/** Returns how much memory it asks for, or 0 if it is empty. See RFC 8878. */
-function skipZstdFrame(cursor: Cursor): number {
-  const number = (size: number): number =>
-    size === 0 ? 0 : cursor.bytes.readUIntLE(cursor.skip(size), size);
-  const [SINGLE_SEGMENT, CHECKSUM, REPEATED_BYTE] = [0x20, 0x04, 1];
-
-  if (number(4) >>> 4 === 0x184d2a5) { // A frame that is meant to be skipped.
-    cursor.skip(number(4));
-    return 0;
-  }
-  const flags = number(1);
-  const single = flags & SINGLE_SEGMENT;
-  const exponent = single ? 0 : number(1) >> 3;
-  cursor.skip([0, 1, 2, 4][flags & 3]); // A dictionary's id.
-  const width = [single ? 1 : 0, 2, 4, 8][flags >> 6];
-  const size = width === 8
-    ? number(4) + number(4) * 2 ** 32
-    : number(width) + (width === 2 ? 256 : 0);
-  for (let last = false; !last;) {
-    const head = number(3);
-    last = Boolean(head & 1);
-    cursor.skip((head >> 1 & 3) === REPEATED_BYTE ? 1 : head >> 3);
-  }
-  if (flags & CHECKSUM) cursor.skip(4);
-  return single ? size : 2 ** (10 + exponent);
 }

@@ -25,7 +25,7 @@ import { SettledLetters } from "./settled.ts";
 import { Sweep } from "./sweep.ts";
 
 const POLL_MS = 250;
-/** A DLQ that is made again may be just as long, so a watch looks closer too. */
+/** A DLQ that is made again may be just as long, which no poll would show. */
 const POLLS_PER_CHECK = 20;
 
 export function letterStore(

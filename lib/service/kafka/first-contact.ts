@@ -47,7 +47,7 @@ async function refusalBehind(
     return "it takes no SASL login on this port: leave out the sasl option";
   }
   if (hasCode(error, /UNSUPPORTED_SASL_MECHANISM/)) {
-    return `it takes no SASL login by ${sasl?.mechanism}: ask for its mechanism`;
+    return `it takes no SASL login by ${sasl?.mechanism}: use another`;
   }
   const login = loginRefusal(error);
   if (login) return login;
@@ -60,7 +60,7 @@ async function refusalBehind(
 
   if (sockets.silentAfterTls) {
     return tlsFailed(
-      "it hung up after the handshake, as it does when it wants a client certificate",
+      "it hung up after the handshake, and may want a client certificate",
     );
   }
 

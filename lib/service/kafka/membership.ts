@@ -213,7 +213,7 @@ export class Membership {
     }
   }
 
-  /** A check that fails for a moved leader is made again after the rebalance. */
+  /** A check can fail as a fetch can, and kafkajs knows how to recover. */
   async #checkAll(answers: Answer[]): Promise<Answer[]> {
     try {
       const good = await Promise.all(answers.map((a) => this.#member.check(a)));

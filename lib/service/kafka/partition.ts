@@ -31,7 +31,7 @@ export class Partition implements Place {
   readonly partition: number;
   /** Whether there is progress that has not been committed. */
   moved = false;
-  /** The furthest record that we, or whoever made the last commit, have seen. */
+  /** The furthest record that we have seen, or that the last commit names. */
   landmark?: Landmark;
 
   readonly #delay: number;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// A stalled broker takes minutes to fail a request, and a stop can't wait so long.
+// A stalled broker takes minutes to fail a request, and a stop can't wait.
 
 import { within } from "../transport/session.ts";
 

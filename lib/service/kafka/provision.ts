@@ -49,7 +49,7 @@ export async function provision(
   if (lacking.length > 0) throw refusal!(lacking);
 }
 
-/** A host need not say which setting it refuses, so we try all that are safe. */
+/** A host may not say which setting it refuses, so we try each safe set. */
 async function createAsAllowed(
   admin: Admin,
   wanted: Wanted,

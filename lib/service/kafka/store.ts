@@ -40,7 +40,8 @@ export async function store(
     } catch (error) {
       // The original may have fitted only because its sender compressed it.
       if (compression || !hasCode(error, /MESSAGE_TOO_LARGE/)) throw error;
-      if (sizeOf(messages) > MAX_BATCH_BYTES) throw error; // We couldn't read it.
+      // We never write a batch that we would refuse to read.
+      if (sizeOf(messages) > MAX_BATCH_BYTES) throw error;
       compression = kafkajs.CompressionTypes.GZIP;
     }
   }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 import { Buffer } from "node:buffer";
-import { gzipSync, zstdCompressSync } from "node:zlib";
+import { randomBytes } from "node:crypto";
+import zlib, { gzipSync, zstdCompressSync } from "node:zlib";
 import { assert, assertEquals, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
 import lz4 from "lz4js";
@@ -43,6 +44,29 @@ for (const [name, type, pack] of PACKERS) {
     await assertRejects(() => expand(65), Error, "more than 64 MiB");
   });
 }
+
+Deno.test("kafka: ZSTD is read, up to the limit, where node:zlib lacks it", async () => {
+  const { constants } = zlib;
+  const expand = (bytes: Buffer) =>
+    decompress(ZSTD, bytes, { zstd: undefined });
+  // As Java writes it: a large window, and no size.
+  async function streamed(plain: Buffer): Promise<Buffer> {
+    const params = { [constants.ZSTD_c_contentSizeFlag]: 0 };
+    const packer = zlib.createZstdCompress({ params });
+    packer.write(plain);
+    return Buffer.concat(await Array.fromAsync(packer.end()));
+  }
+
+  for (const size of [1, 300, 60_000, 400_000]) {
+    const half = randomBytes(size);
+    const plain = Buffer.concat([half, half]); // It refers a long way back.
+    for (const packed of [await streamed(plain), zstdCompressSync(plain)]) {
+      assert(plain.equals(await expand(packed)));
+    }
+  }
+  const bomb = await streamed(Buffer.alloc(MAX_BATCH_BYTES + 1));
+  await assertRejects(() => expand(bomb), Error, "than 64 MiB");
+});
 
 // What `lz4 -BX -B4` makes of 65,538 bytes: one packed block and one plain.
 const LZ4_BLOCKS =
