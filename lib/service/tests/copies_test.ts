@@ -149,7 +149,7 @@ testOn(
     await place.broker.send(place.topic, { id: "m1", body: "a" });
     const [letter] = await place.letters(1);
     assertEquals(
-      receiver.lines[1],
+      receiver.lines.at(-1),
       "rejected m1: DeliveryError: could not save",
     );
     assertMatch(

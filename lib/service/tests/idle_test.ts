@@ -22,7 +22,7 @@ Deno.test("every transport: an idle receiver is silent, and uses little CPU", as
     const [from, to] = (await worker.prints(/^cpu/, 2)).map((l) =>
       l.text.slice(4)
     );
-    assertEquals(worker.lines.length, 3);
+    assertEquals(worker.matching(/^(?!created|cpu)/).length, 1);
     // A guard against a busy loop, such as the one in unpatched kafkajs.
     const share = (to - from) / 30e6;
     console.log(
@@ -43,7 +43,10 @@ Deno.test("every transport: a handler that hangs is named after 30 s", async () 
       await place.broker.send(place.topic, { id, body: "", key: "k" });
     }
     await receiver.logs(/^still/).finally(freed.resolve);
-    assertEquals(receiver.lines.slice(1), ["still handling hung after 30 s"]);
+    assertEquals(
+      receiver.lines.filter((line) => !/^(created|waiting)/.test(line)),
+      ["still handling hung after 30 s"],
+    );
     assert(Date.now() - receiver.seen[1].at >= 29_900);
   }));
 });

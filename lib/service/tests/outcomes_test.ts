@@ -247,8 +247,9 @@ for (const transport of TRANSPORTS) {
           place.send(n),
         ]);
         await receiver.logs(/^rejected/);
+        const said = receiver.lines.filter((line) => !/^created/.test(line));
         assertEquals(
-          [receiver.bodies(), receiver.lines.length],
+          [receiver.bodies(), said.length],
           [[`${n}`], 2],
           `${receiver.lines}`,
         );
