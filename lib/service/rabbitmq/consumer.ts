@@ -8,6 +8,7 @@
 // half of the queue's limit we move it to the back, where its count starts
 // afresh: it loses its place, not its life.
 
+import { setImmediate } from "node:timers";
 import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../envelope.ts";
 import { errorText, type Log } from "../report.ts";
@@ -144,7 +145,9 @@ export class QueueConsumer {
 
   #run(message: Message, arrival: Arrival): void {
     const ack = (): void => {
-      if (this.#acks.add(message)) queueMicrotask(this.#sendAcks);
+      const isFirst = this.#acks.add(message);
+      if (this.#reading.prefetch === 1) this.#sendAcks(); // No other can follow.
+      else if (isFirst) setImmediate(this.#sendAcks);
     };
     this.#reading.lanes.add(undefined, (redeliveries, signal) => {
       arrival.redeliveries = redeliveries;
