@@ -45,6 +45,9 @@ export interface Tools {
   renews: boolean;
 }
 
+/** The letters whose copies were not stored, and why. */
+type Failures = Map<Letter, unknown>;
+
 export class DlqPass {
   removed = 0;
   readonly #task: Task;
@@ -54,6 +57,8 @@ export class DlqPass {
   #state: "in place" | "going round" | "finishing" = "in place";
   #handSize = HAND;
   #offered = 0;
+  /** Letters of this hand that are to be purged, or whose copies are stored. */
+  readonly #toAck: Letter[] = [];
 
   constructor(task: Task, tools: Tools) {
     this.#task = task;
@@ -64,13 +69,12 @@ export class DlqPass {
   }
 
   async run(): Promise<void> {
-    const { reader, topic } = this.#tools;
+    const { reader } = this.#tools;
     try {
       if (this.#wantsMore()) {
         await this.#ask(reader.readAhead(this.#nextSize()));
       }
-      for (let hand = reader.nextHand(); hand; hand = reader.nextHand()) {
-        const letters = hand.map((message) => new Letter(topic, message));
+      for (const letters of this.#hands()) {
         if (this.#task.removes) await this.#removeFrom(letters);
         else await this.#lookAt(letters);
         if (!this.#wantsMore() && this.#mayLeave([])) break;
@@ -81,6 +85,14 @@ export class DlqPass {
       throw error;
     } finally {
       await this.#ask(reader.close()).catch(noop);
+    }
+  }
+
+  /** Yields hands for as long as the reader has one ready. */
+  *#hands(): Generator<Letter[]> {
+    const { reader, topic } = this.#tools;
+    for (let hand = reader.nextHand(); hand; hand = reader.nextHand()) {
+      yield hand.map((message) => new Letter(topic, message));
     }
   }
 
@@ -128,84 +140,82 @@ export class DlqPass {
     const reading = ends() ? undefined : reader.readAhead(this.#nextSize());
     const read = Promise.allSettled([reading]);
 
-    const stored: Letter[] = [];
     try {
-      const refused = await this.#replay(leaving, stored);
-      this.removed += stored.length;
+      const refused = await this.#remove(leaving);
+      this.removed += leaving.length - refused.length;
       staying = [...refused, ...staying];
-      if (this.#tools.renews && !ends()) {
-        await this.#renew(staying, stored, read);
-      }
+      if (this.#tools.renews && !ends()) await this.#renewAll(staying, read);
     } finally {
       await this.#ask(read);
-      await this.#ask(reader.ack(stored.map(({ message }) => message)));
+      await this.#ack();
     }
     await reading;
   }
 
-  /** Adds those that may leave to `stored`, and gives back the others. */
-  async #replay(letters: Letter[], stored: Letter[]): Promise<Letter[]> {
+  /** Resolves with the letters that must stay, since their replay failed. */
+  async #remove(letters: Letter[]): Promise<Letter[]> {
     const { replayOf } = this.#task;
     const { session, topic } = this.#tools;
-    if (!replayOf) stored.push(...letters);
-    if (!replayOf || letters.length === 0) return [];
-    const copies = letters.map((letter) => withRoute(replayOf(letter.shown())));
-    const failed = await this.#store(topic, letters, copies, stored);
-    if (failed.size > 0) {
-      session.lose(notStored(topic, [...failed.values()][0]));
+    if (!replayOf || letters.length === 0) {
+      this.#toAck.push(...letters);
+      return [];
     }
+    const copies = letters.map((letter) => withRoute(replayOf(letter.shown())));
+    const failed = await this.#store(topic, letters, copies);
+    const [error] = failed.values();
+    if (error) session.lose(notStored(topic, error));
     return [...failed.keys()];
   }
 
-  /** Adds each letter to `stored` once its copy is at the back of the DLQ. */
-  async #renew(
-    letters: Letter[],
-    stored: Letter[],
-    read?: Promise<unknown>,
-  ): Promise<void> {
-    const { reader } = this.#tools;
+  /** If the DLQ is full, it makes room once the hand being `read` has come. */
+  async #renewAll(letters: Letter[], read: Promise<unknown>): Promise<void> {
     while (letters.length > 0) {
       this.#noteGoingRound();
-      const copies = letters.map((letter) => letter.renewed(reader.mark));
-      const failed = await this.#store(this.#dlq, letters, copies, stored);
+      const failed = await this.#renew(letters);
       if (failed.size === 0) return;
       const errors = [...failed.values()];
       const other = errors.find((error) => !(error instanceof NackedError));
-      await this.#ask(Promise.resolve(read));
-      if (other || !await this.#ask(reader.makeRoom(HAND))) {
-        throw notStored(this.#dlq, other ?? errors[0]);
-      }
+      if (other) throw notStored(this.#dlq, other);
+      await this.#ask(read);
+      const madeRoom = await this.#ask(this.#tools.reader.makeRoom(HAND));
+      if (!madeRoom) throw notStored(this.#dlq, errors[0]);
       letters = [...failed.keys()];
     }
   }
 
-  /** Resolves with the letters whose copies were not stored, and why. */
+  #renew(letters: Letter[]): Promise<Failures> {
+    const { mark } = this.#tools.reader;
+    const copies = letters.map((letter) => letter.renewed(mark));
+    return this.#store(this.#dlq, letters, copies);
+  }
+
   async #store(
     queue: string,
     letters: Letter[],
     copies: Envelope[],
-    stored: Letter[],
-  ): Promise<Map<Letter, unknown>> {
+  ): Promise<Failures> {
     const renewing = queue === this.#dlq;
     const storing = this.#tools.writer!.store(queue, copies, { renewing });
-    const failed = new Map<Letter, unknown>();
+    const failed: Failures = new Map();
     for (const [i, result] of (await this.#ask(storing)).entries()) {
-      if (result.status === "fulfilled") stored.push(letters[i]);
+      if (result.status === "fulfilled") this.#toAck.push(letters[i]);
       else failed.set(letters[i], result.reason);
     }
     return failed;
   }
 
+  #ack(): Promise<void> {
+    const messages = this.#toAck.splice(0).map(({ message }) => message);
+    return this.#ask(this.#tools.reader.ack(messages));
+  }
+
   /** Another reader has come. Letters that are worn must not simply go back. */
   async #makeWay(): Promise<void> {
-    const { reader, topic, renews } = this.#tools;
-    for (let hand = reader.nextHand(); hand; hand = reader.nextHand()) {
-      if (!renews || !hand.some(isWorn)) continue;
-      const letters = hand.map((message) => new Letter(topic, message));
-      const copies = letters.map((letter) => letter.renewed(reader.mark));
-      const stored: Letter[] = [];
-      await this.#store(this.#dlq, letters, copies, stored);
-      await this.#ask(reader.ack(stored.map(({ message }) => message)));
+    if (!this.#tools.renews) return;
+    for (const letters of this.#hands()) {
+      if (!letters.some(({ message }) => isWorn(message))) continue;
+      await this.#renew(letters);
+      await this.#ack();
     }
   }
 
