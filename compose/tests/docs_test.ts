@@ -95,7 +95,7 @@ Deno.test("the lesson stands alone, and stays small", () => {
     assert(files.reduce((sum, file) => sum + length(file), 0) <= 600, script);
   }
   assert(length("lib/pump.ts") <= 160 && !/^import/m.test(read("lib/pump.ts")));
-  assert(!/kafkajs"|amqplib"/.test(read("lib/script.ts")));
+  assert(!/from "(kafkajs|amqplib)/.test(read("lib/script.ts")));
   const inLib = globSync("*", { cwd: join(ROOT, "lib") });
   assertEquals(inLib.filter((name) => !name.endsWith("_test.ts")).sort(), [
     "CHANGELOG.md",

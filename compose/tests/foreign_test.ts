@@ -38,7 +38,10 @@ async function throughTheSample(place, sample, failing, send) {
   await place.send(greeting(1));
   await receive.prints(/^handled Hello #1/);
   const dlq = place.task("defer:dlq");
-  await dlq.prints(/^  (DeliveryError|RetriesExhausted|Unacceptable): /, count);
+  await dlq.prints(
+    /^ {2}(DeliveryError|RetriesExhausted|Unacceptable): /,
+    count,
+  );
   assertEquals([await receive.stop(), await dlq.stop()], [0, 0]);
 
   assertEquals(dlq.lines.length, 2 * count + 1);

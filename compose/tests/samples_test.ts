@@ -31,7 +31,7 @@ testOn(
     const receive = place.task("reject:receive");
     const dlq = place.task("reject:dlq");
     await receive.prints(/^rejected/, 2);
-    const reasons = texts(await dlq.prints(/^  /, 2));
+    const reasons = texts(await dlq.prints(/^ {2}/, 2));
     const letters = texts(dlq.matching(/^dead letter/));
     assertEquals([await receive.stop(), await dlq.stop()], [0, 0]);
 
@@ -99,7 +99,7 @@ testOn(BROKERS, "defer: --failures 9 uses up the delays", async (place) => {
   const receive = place.task("defer:receive", ...flags);
   const dlq = place.task("defer:dlq");
   await send(place, "defer", "--count", "3");
-  await dlq.prints(/^  RetriesExhausted: the service is busy$/);
+  await dlq.prints(/^ {2}RetriesExhausted: the service is busy$/);
   assert(dlq.output.includes(greeting(3)));
   assertEquals((await receive.prints(/^received Hello #3/, 4)).length, 4);
 });
@@ -135,7 +135,7 @@ for (const sample of SAMPLES) {
     await send(place, sample, "--body", "not json");
     await send(place, sample, "--count", "1");
     await dlq.prints(/^dead letter .* not json from /);
-    await dlq.prints(/^  Unacceptable: .*JSON/);
+    await dlq.prints(/^ {2}Unacceptable: .*JSON/);
     await receive.prints(/^handled Hello #1/);
     assertEquals(receive.matching(/^received|not json/).length, 1);
   });

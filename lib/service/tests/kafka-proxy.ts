@@ -4,25 +4,37 @@
 
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
-import { createConnection, createServer } from "node:net";
+import { createConnection, createServer, type Socket } from "node:net";
+import type { Options } from "./connect.ts";
+import type { Place } from "./harness.ts";
+
+export interface Proxy {
+  /** The client's sockets, open or not. */
+  sockets: Socket[];
+  /** While it is set, nothing is passed on and nothing is closed. */
+  stalled: boolean;
+  /** Sees each chunk of a request, and may return another in its place. */
+  onRequest(chunk: Buffer, socket: Socket): Buffer | undefined;
+  reset(): void;
+}
 
 /** `via` is a transport whose every socket goes through the proxy. */
-export async function proxied(place, options = {}) {
-  const [host, port] = place.options.brokers[0].split(":");
-  const proxy = {
-    /** The client's sockets, open or not. */
+export async function proxied(
+  place: Place,
+  options: Options = {},
+): Promise<{ proxy: Proxy; via: Place["broker"] }> {
+  const [host, port] = (place.options.brokers as string[])[0].split(":");
+  const proxy: Proxy = {
     sockets: [],
-    /** While it is set, nothing is passed on and nothing is closed. */
     stalled: false,
-    /** Sees each chunk of a request, and may return another in its place. */
-    onRequest: (_chunk, _socket) => undefined,
+    onRequest: () => undefined,
     reset: () => accepted.forEach((socket) => socket.resetAndDestroy()),
   };
-  const accepted = new Set();
+  const accepted = new Set<Socket>();
   const server = createServer({ allowHalfOpen: true }, (client) => {
     const broker = createConnection({ host, port: +port, noDelay: true });
     accepted.add(client.setNoDelay());
-    client.on("data", (chunk) => {
+    client.on("data", (chunk: Buffer) => {
       if (!proxy.stalled) broker.write(proxy.onRequest(chunk, client) ?? chunk);
     });
     broker.on("data", (chunk) => proxy.stalled || client.write(chunk));
@@ -37,10 +49,10 @@ export async function proxied(place, options = {}) {
     server.close();
   });
 
-  function socketFactory({ onConnect }) {
-    const to = { host: "127.0.0.1", port: server.address().port };
+  function socketFactory({ onConnect }: { onConnect(): void }): Socket {
+    const to = { host: "127.0.0.1", port: Object(server.address()).port };
     proxy.sockets.push(createConnection(to, onConnect));
-    return proxy.sockets.at(-1);
+    return proxy.sockets.at(-1)!;
   }
   return { proxy, via: await place.connect({ ...options, socketFactory }) };
 }
@@ -49,7 +61,10 @@ export async function proxied(place, options = {}) {
  * A host that refuses some settings of a new topic. Kafka ships no policy
  * class, so the proxy turns each such value into one that is invalid.
  */
-export async function fussyHost(place, refuses) {
+export async function fussyHost(
+  place: Place,
+  refuses: (setting: string, value: number) => boolean,
+): Promise<Place["broker"]> {
   const { proxy, via } = await proxied(place);
   const CREATE_TOPICS = 19;
   const setting =

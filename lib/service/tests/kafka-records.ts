@@ -2,16 +2,23 @@
 
 // Writes many records with a plain producer, and makes a topic afresh.
 
+import type { FetchOffsetsPartition, Message } from "kafkajs";
 import { Client } from "../kafka/client.ts";
-import { range } from "./harness.ts";
-import { rawKafka } from "./raw.ts";
+import { type Place, range } from "./harness.ts";
+import { type RawKafka, rawKafka } from "./raw.ts";
 import { DELETE } from "./sabotage.ts";
 
 /** Such as "old 1", "old 2"… */
-export const named = (name, count) => range(count).map((n) => `${name} ${n}`);
+export const named = (name: string, count: number): string[] =>
+  range(count).map((n) => `${name} ${n}`);
 
 /** To partition 0, from a new producer, which knows nothing of older topics. */
-export async function write(place, topic, values, { batch = 100 } = {}) {
+export async function write(
+  place: Place,
+  topic: string,
+  values: string[],
+  { batch = 100 } = {},
+): Promise<void> {
   const { producer } = await rawKafka(place);
   for (let i = 0; i < values.length; i += batch) {
     const messages = values.slice(i, i + batch)
@@ -21,23 +28,38 @@ export async function write(place, topic, values, { batch = 100 } = {}) {
 }
 
 /** As one gzip batch. kafkajs's producer takes quadratic time to make one. */
-export async function writeBatch({ options }, topic, messages) {
-  const client = new Client(options);
+export async function writeBatch(
+  { options }: Place,
+  topic: string,
+  messages: Message[],
+): Promise<void> {
+  const client = new Client({ ...options, brokers: options.brokers! });
   const cluster = client.createCluster({});
   await cluster.connect();
   const topicData = [{ topic, partitions: [{ partition: 0, messages }] }];
-  await cluster.brokerPool.seedBroker.produce({ topicData, compression: 1 })
+  await Object(cluster).brokerPool.seedBroker.produce({
+    topicData,
+    compression: 1,
+  })
     .finally(() => client.close());
 }
 
-export async function remake(place, topic, values) {
+export async function remake(
+  place: Place,
+  topic: string,
+  values: string[],
+): Promise<void> {
   await DELETE.kafka(place, topic);
   await (await rawKafka(place)).create(topic, {}, { numPartitions: 1 });
   await write(place, topic, values);
 }
 
 /** The group's commit for partition 0. */
-export async function commitOf({ admin }, groupId, topic) {
+export async function commitOf(
+  { admin }: RawKafka,
+  groupId: string,
+  topic: string,
+): Promise<FetchOffsetsPartition | undefined> {
   const [{ partitions }] = await admin.fetchOffsets({
     groupId,
     topics: [topic],
@@ -46,7 +68,13 @@ export async function commitOf({ admin }, groupId, topic) {
 }
 
 /** Commits for partition 0, as another client would. */
-export async function commit({ kafka }, groupId, topic, offset, metadata) {
+export async function commit(
+  { kafka }: RawKafka,
+  groupId: string,
+  topic: string,
+  offset: number,
+  metadata?: string,
+): Promise<void> {
   const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 20 });
   await consumer.subscribe({ topic });
   consumer.on(consumer.events.GROUP_JOIN, () => consumer.pause([{ topic }]));

@@ -10,7 +10,6 @@ import config from "../../../deno.json" with { type: "json" };
 import { execute, freePort } from "../../../compose/brokers/processes.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import { read } from "../../../compose/tools/docs/blocks.ts";
-import { ROOT } from "../../../compose/paths.ts";
 import { connectTo } from "./connect.ts";
 import {
   BROKERS,
