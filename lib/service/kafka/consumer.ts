@@ -119,8 +119,14 @@ export class GroupConsumer implements Member {
 
   async afterJoin(assigned: Place[]): Promise<void> {
     const { topic, group } = this.#reading;
+    const wasHereFirst = this.#lanes !== undefined;
     const commits = await this.#kafka.admin(async (admin) => {
-      const inUse = await retryTopicsInUse(admin, group, topic);
+      const inUse = await retryTopicsInUse(
+        admin,
+        { group, topic },
+        wasHereFirst,
+        this.#session.signal,
+      );
       for (const retryTopic of inUse) this.include(retryTopic);
       return commitsOf(admin, group);
     });

@@ -46,7 +46,8 @@ export function testOn(
   body: (place: Place) => Promise<void>,
 ): void {
   for (const transport of transports) {
-    Deno.test(`${transport}: ${name}`, async () => {
+    // A test that hangs must fail by name, and not hold up the run for ever.
+    Deno.test(`${transport}: ${name}`, { timeout: 300_000 }, async () => {
       await using place = await newPlace(transport);
       await body(place);
     });

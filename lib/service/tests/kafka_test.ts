@@ -261,19 +261,37 @@ for (
   });
 }
 
-test("one group on two topics is refused", async (place) => {
+test("one group on two topics: the newcomer is refused", async (place) => {
   const group = `${place.topic}.shared`;
   const first = await place.listen(() => {}, { group });
-  const second = () =>
-    place.broker.receive({
+  // Both see the clash at the same moment, so a few tries make it a race.
+  for (const _ of range(5)) {
+    const { done } = place.start(() => {}, {
       topic: `${place.topic}.other`,
       group,
-      parse: text,
-      handler() {},
-      log: memoryLog(),
     });
-  await assertRejects(second, Error, "give each topic a group of its own");
-  await first.stop().catch(() => {});
+    const either = () => Promise.race([done, first.done]);
+    await assertRejects(either, Error, `reads both ${place.topic}.other and`);
+  }
+  await place.send("a");
+  await first.sees(1);
+});
+
+test("a stranger that stays in the group stops a receiver, aloud", async (place) => {
+  const [receiver, raw] = [await place.listen(), await rawKafka(place)];
+  await raw.create(`${place.topic}.other`);
+  const stranger = raw.kafka.consumer({
+    groupId: place.topic,
+    maxWaitTimeInMs: 100,
+  });
+  place.stack.defer(() => stranger.disconnect());
+  await stranger.subscribe({ topic: `${place.topic}.other` });
+  await stranger.run();
+  await assertRejects(
+    () => receiver.done,
+    Error,
+    "give each topic a group of its own",
+  );
 });
 
 test("a partitioner that picks a missing partition loses nothing", async (place) => {
