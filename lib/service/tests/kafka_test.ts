@@ -7,7 +7,7 @@ import { randomBytes } from "node:crypto";
 import { createConnection } from "node:net";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
-import { memoryLog, text } from "./fakes.ts";
+import { text } from "./fakes.ts";
 import {
   DeferMessageAction,
   deferMessageOnError,
