@@ -29,8 +29,9 @@ testOn(
   async (place) => {
     await send(place, "reject", "--count", "10"); // Before any receiver exists.
     const receive = place.task("reject:receive");
-    const dlq = place.task("reject:dlq");
     await receive.prints(/^rejected/, 2);
+    // Only now: a letter that arrives as RabbitMQ's viewer starts may overtake.
+    const dlq = place.task("reject:dlq");
     const reasons = texts(await dlq.prints(/^ {2}/, 2));
     const letters = texts(dlq.matching(/^dead letter/));
     assertEquals([await receive.stop(), await dlq.stop()], [0, 0]);
