@@ -3,7 +3,7 @@
 // What set-up asks of a running broker: whether it serves, and to tidy up.
 
 import amqplib from "amqplib";
-import { Connection } from "../../lib/service/kafka/connection.ts";
+import { Connection } from "../../lib/service/kafka/client/connection.ts";
 import {
   kafkaAddress,
   rabbitmqAddress,

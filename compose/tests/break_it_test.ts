@@ -3,7 +3,7 @@
 // Each sample's "Break it", with its page's own diff and commands.
 
 import { assertEquals } from "@std/assert";
-import { BROKERS, newPlace, sleep } from "../../lib/service/tests/harness.ts";
+import { BROKERS, newPlace, sleep } from "../harness/place.ts";
 import { Script } from "../demo/script.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { ROOT } from "../paths.ts";

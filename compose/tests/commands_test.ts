@@ -7,7 +7,7 @@ import config from "../../deno.json" with { type: "json" };
 import { rabbitmqAddress } from "../../lib/service/command/address.ts";
 import { freePort } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
-import { BROKERS } from "../../lib/service/tests/harness.ts";
+import { BROKERS } from "../harness/place.ts";
 
 async function outcome(task, args, env) {
   const script = Script.task(task, args, { env });

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { join } from "node:path";
-import { copyProject, type Place } from "../../lib/service/tests/harness.ts";
+import { copyProject, type Place } from "../harness/place.ts";
 
 export type Edit = [from: string, to: string];
 

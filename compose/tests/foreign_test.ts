@@ -4,9 +4,9 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { text } from "../../lib/service/tests/fakes.ts";
-import { greeting, header, testOn } from "../../lib/service/tests/harness.ts";
-import { rawKafka, rawRabbit } from "../../lib/service/tests/raw.ts";
+import { text } from "../harness/fakes.ts";
+import { greeting, header, testOn } from "../harness/place.ts";
+import { rawKafka, rawRabbit } from "../harness/raw.ts";
 import { SAMPLES } from "../demo/story.ts";
 
 const NASTY = "a\nb\r\x1b[2J\x07\u202e\u2028%c%s'\"\0";

@@ -5,7 +5,7 @@
 import { cpSync, existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { text } from "../../lib/service/tests/fakes.ts";
+import { text } from "../harness/fakes.ts";
 import {
   BROKERS,
   greeting,
@@ -13,8 +13,8 @@ import {
   newPlace,
   range,
   testOn,
-} from "../../lib/service/tests/harness.ts";
-import { OwnBroker } from "../../lib/service/tests/own-brokers.ts";
+} from "../harness/place.ts";
+import { OwnBroker } from "../harness/own-brokers.ts";
 import { execute, freePort } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { ROOT } from "../paths.ts";

@@ -3,7 +3,7 @@
 // The six real receivers, through kills, a second receiver and a killed broker.
 
 import { assert, assertEquals } from "@std/assert";
-import { text } from "../../lib/service/tests/fakes.ts";
+import { text } from "../harness/fakes.ts";
 import {
   BROKERS,
   greeting,
@@ -11,8 +11,8 @@ import {
   range,
   sleep,
   until,
-} from "../../lib/service/tests/harness.ts";
-import { OwnBroker } from "../../lib/service/tests/own-brokers.ts";
+} from "../harness/place.ts";
+import { OwnBroker } from "../harness/own-brokers.ts";
 import { SAMPLES } from "../demo/story.ts";
 
 const FLAGS = {

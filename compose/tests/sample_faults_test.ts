@@ -6,16 +6,16 @@
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { DeferMessageAction } from "../../lib/service/pump.ts";
-import { text } from "../../lib/service/tests/fakes.ts";
+import { text } from "../harness/fakes.ts";
 import {
   BROKERS,
   greeting,
   newPlace,
   testOn,
   until,
-} from "../../lib/service/tests/harness.ts";
-import { rawKafka, rawRabbit } from "../../lib/service/tests/raw.ts";
-import { DELETE, REFUSE } from "../../lib/service/tests/sabotage.ts";
+} from "../harness/place.ts";
+import { rawKafka, rawRabbit } from "../harness/raw.ts";
+import { DELETE, REFUSE } from "../harness/sabotage.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { edited } from "./edited.ts";
 

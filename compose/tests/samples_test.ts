@@ -12,7 +12,7 @@ import {
   range,
   sleep,
   testOn,
-} from "../../lib/service/tests/harness.ts";
+} from "../harness/place.ts";
 
 const texts = (lines) => lines.map(({ text }) => text);
 const story = (script) =>

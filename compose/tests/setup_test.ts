@@ -21,11 +21,7 @@ import { Script } from "../demo/script.ts";
 import { read } from "../tools/docs/blocks.ts";
 import { resultsIn } from "../tools/junit.ts";
 import { CACHE } from "../paths.ts";
-import {
-  BROKERS,
-  copyProject,
-  sleep,
-} from "../../lib/service/tests/harness.ts";
+import { BROKERS, copyProject, sleep } from "../harness/place.ts";
 
 async function copyOfProject() {
   const root = await Deno.makeTempDir({ prefix: "my samples " });

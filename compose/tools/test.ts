@@ -32,7 +32,7 @@ await check("fmt", "--check");
 await check("lint");
 await check("check", "--quiet", ...sources);
 await test("--doc");
-const onBrokers = globSync("{lib/service,compose}/tests/*_test.ts", {
+const onBrokers = globSync("{lib/service,compose}/tests/**/*_test.ts", {
   cwd: ROOT,
 });
 await test("-A", "--no-check", "--parallel", ...onBrokers.sort());

@@ -7,7 +7,13 @@ import {
   assertRejects,
   assertThrows,
 } from "@std/assert";
-import { bytes, memoryLog, message, seeded, text } from "./tests/fakes.ts";
+import {
+  bytes,
+  memoryLog,
+  message,
+  seeded,
+  text,
+} from "../../compose/harness/fakes.ts";
 import {
   AckAction,
   ackOnError,

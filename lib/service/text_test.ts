@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertMatch } from "@std/assert";
-import { bytes } from "./tests/fakes.ts";
+import { bytes } from "../../compose/harness/fakes.ts";
 import { letterJson, letterText } from "./text.ts";
 import { errorDetail, plainText } from "./report.ts";
 

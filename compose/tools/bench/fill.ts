@@ -11,7 +11,7 @@ import {
   deadLetterQueue,
   provision,
   sourceQueue,
-} from "../../../lib/service/rabbitmq/queues.ts";
+} from "../../../lib/service/rabbitmq/client/queues.ts";
 import {
   kafkaAddress,
   rabbitmqAddress,

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { inOrder } from "../../../lib/service/recipes/in-order.ts";
-import { memoryLog, message, text } from "../../../lib/service/tests/fakes.ts";
+import { memoryLog, message, text } from "../../harness/fakes.ts";
 
 /** How many ms it takes to park this many keys in a file, and to retry them. */
 export async function parkingTime(keys: number): Promise<number> {

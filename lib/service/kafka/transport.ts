@@ -8,12 +8,12 @@ import { transportOn } from "../transport/driver.ts";
 import { checkName, wrong } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
 import { noop } from "../transport/session.ts";
-import { Connection, type KafkaOptions } from "./connection.ts";
-import { GroupConsumer, type Reading } from "./consumer.ts";
-import { letterStore } from "./dead-letters.ts";
-import { asGroup, throwExplained } from "./errors.ts";
-import { hurriedBy } from "./patience.ts";
-import { fromRecord } from "./record.ts";
+import { Connection, type KafkaOptions } from "./client/connection.ts";
+import { GroupConsumer, type Reading } from "./receive/consumer.ts";
+import { letterStore } from "./dlq/dead-letters.ts";
+import { asGroup, throwExplained } from "./client/errors.ts";
+import { hurriedBy } from "./client/patience.ts";
+import { fromRecord } from "./client/record.ts";
 
 export type { KafkaOptions };
 

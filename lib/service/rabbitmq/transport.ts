@@ -11,13 +11,13 @@ import {
   Connection,
   type RabbitMqOptions,
   STALL_MS,
-} from "./connection.ts";
-import { QueueConsumer, type Reading } from "./consumer.ts";
-import { letterStore } from "./dead-letters.ts";
-import { ReconnectingBroker } from "./errors.ts";
-import { unlessStalled } from "./link.ts";
-import { deadLetterQueue, sourceQueue, waitQueue } from "./queues.ts";
-import { type Binding, type RabbitMqName, Source } from "./source.ts";
+} from "./client/connection.ts";
+import { QueueConsumer, type Reading } from "./receive/consumer.ts";
+import { letterStore } from "./dlq/dead-letters.ts";
+import { ReconnectingBroker } from "./client/errors.ts";
+import { unlessStalled } from "./client/link.ts";
+import { deadLetterQueue, sourceQueue, waitQueue } from "./client/queues.ts";
+import { type Binding, type RabbitMqName, Source } from "./receive/source.ts";
 
 export type { Binding, RabbitMqName, RabbitMqOptions };
 

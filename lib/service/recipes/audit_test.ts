@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
-import { message, text } from "../tests/fakes.ts";
+import { message, text } from "../../../compose/harness/fakes.ts";
 import { ackOnError, DontAckAction, type Envelope } from "../pump.ts";
 import { sleep } from "../transport/session.ts";
 import { audit } from "./audit.ts";

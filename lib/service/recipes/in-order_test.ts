@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertRejects } from "@std/assert";
-import { bytes, memoryLog, message, text } from "../tests/fakes.ts";
+import {
+  bytes,
+  memoryLog,
+  message,
+  text,
+} from "../../../compose/harness/fakes.ts";
 import {
   DeferMessageAction,
   DontAckAction,

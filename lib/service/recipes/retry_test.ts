@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertRejects, assertThrows } from "@std/assert";
-import { message } from "../tests/fakes.ts";
+import { message } from "../../../compose/harness/fakes.ts";
 import { DeferMessageAction } from "../pump.ts";
 import { retry } from "./retry.ts";
 

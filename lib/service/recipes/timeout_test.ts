@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertRejects, assertThrows } from "@std/assert";
-import { message } from "../tests/fakes.ts";
+import { message } from "../../../compose/harness/fakes.ts";
 import { retry } from "./retry.ts";
 import { timeout } from "./timeout.ts";
 

@@ -9,8 +9,13 @@ import { javaFor } from "../../../compose/brokers/java.ts";
 import { execute, freePort } from "../../../compose/brokers/processes.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
-import { BROKERS, newPlace, testOn, until } from "./harness.ts";
-import { OwnBroker } from "./own-brokers.ts";
+import {
+  BROKERS,
+  newPlace,
+  testOn,
+  until,
+} from "../../../compose/harness/place.ts";
+import { OwnBroker } from "../../../compose/harness/own-brokers.ts";
 
 function start({ transport, topic, stack }, [verb, ...flags], env) {
   return stack.use(

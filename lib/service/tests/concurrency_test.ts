@@ -5,9 +5,15 @@
 import { assert, assertEquals, assertRejects } from "@std/assert";
 import { DeferMessageAction, DontAckAction } from "../pump.ts";
 import { inOrder } from "../recipes/in-order.ts";
-import { memoryLog, seeded, text } from "./fakes.ts";
-import { BROKERS, range, sleep, testOn, until } from "./harness.ts";
-import { rawKafka, rawRabbit } from "./raw.ts";
+import { memoryLog, seeded, text } from "../../../compose/harness/fakes.ts";
+import {
+  BROKERS,
+  range,
+  sleep,
+  testOn,
+  until,
+} from "../../../compose/harness/place.ts";
+import { rawKafka, rawRabbit } from "../../../compose/harness/raw.ts";
 
 /** A body is its key, a dot and a number. With "" for a key, it has none. */
 const sendAll = ({ broker, topic }, bodies) =>

@@ -12,8 +12,14 @@ import {
 } from "../pump.ts";
 import { audit } from "../recipes/audit.ts";
 import { letterText } from "../text.ts";
-import { text } from "./fakes.ts";
-import { fail, header, newPlace, testOn, TRANSPORTS } from "./harness.ts";
+import { text } from "../../../compose/harness/fakes.ts";
+import {
+  fail,
+  header,
+  newPlace,
+  testOn,
+  TRANSPORTS,
+} from "../../../compose/harness/place.ts";
 
 const reversing = (bytes) => text(bytes.reverse());
 

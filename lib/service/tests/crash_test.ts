@@ -3,9 +3,15 @@
 // Every transport: 2,500 messages through killed receivers and a killed broker.
 
 import { assert, assertEquals } from "@std/assert";
-import { seeded, text } from "./fakes.ts";
-import { newPlace, range, sleep, TRANSPORTS, until } from "./harness.ts";
-import { OwnBroker } from "./own-brokers.ts";
+import { seeded, text } from "../../../compose/harness/fakes.ts";
+import {
+  newPlace,
+  range,
+  sleep,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
+import { OwnBroker } from "../../../compose/harness/own-brokers.ts";
 
 const SEED = Number(Deno.env.get("SEED") ?? 1);
 const [COUNT, KILLS] = [2500, 20];

@@ -3,7 +3,7 @@
 // A connection to a place's broker whose sockets a test can reset.
 
 import { connect, createServer, type Socket } from "node:net";
-import type { Place } from "./harness.ts";
+import type { Place } from "../../../compose/harness/place.ts";
 
 export interface Cuttable {
   via: Place["broker"];

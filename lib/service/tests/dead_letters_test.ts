@@ -3,7 +3,7 @@
 // Every transport: looking at dead letters, replaying them and purging them.
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { bytes, memoryLog, text } from "./fakes.ts";
+import { bytes, memoryLog, text } from "../../../compose/harness/fakes.ts";
 import { deferMessageOnError, rejectMessageOnError } from "../pump.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import {
@@ -15,7 +15,7 @@ import {
   testOn,
   TRANSPORTS,
   until,
-} from "./harness.ts";
+} from "../../../compose/harness/place.ts";
 
 const ids = (letters) => letters.map(({ id }) => id).sort();
 

@@ -6,8 +6,14 @@ import { assert, assertEquals, assertRejects } from "@std/assert";
 import { DeferMessageAction, DontAckAction } from "../pump.ts";
 import { asText } from "../text.ts";
 import { cuttable } from "./cuttable.ts";
-import { text } from "./fakes.ts";
-import { BROKERS, fail, testOn, TRANSPORTS, until } from "./harness.ts";
+import { text } from "../../../compose/harness/fakes.ts";
+import {
+  BROKERS,
+  fail,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
 
 testOn(
   TRANSPORTS,

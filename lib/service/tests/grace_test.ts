@@ -10,8 +10,15 @@ import {
   rejectMessageOnError,
 } from "../pump.ts";
 import { cuttable } from "./cuttable.ts";
-import { text } from "./fakes.ts";
-import { BROKERS, range, sleep, testOn, TRANSPORTS, until } from "./harness.ts";
+import { text } from "../../../compose/harness/fakes.ts";
+import {
+  BROKERS,
+  range,
+  sleep,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
 
 const forEver = ({ signal }) => wait(3_600_000, undefined, { signal });
 const sendKeyed = (place, bodies) =>

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals } from "@std/assert";
-import { newPlace, sleep, TRANSPORTS } from "./harness.ts";
+import { newPlace, sleep, TRANSPORTS } from "../../../compose/harness/place.ts";
 
 Deno.test("every transport: an idle receiver is silent, and uses little CPU", async () => {
   await using stack = new AsyncDisposableStack();

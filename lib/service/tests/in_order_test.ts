@@ -7,9 +7,15 @@ import { assertEquals } from "@std/assert";
 import { DontAckAction } from "../pump.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { cuttable } from "./cuttable.ts";
-import { memoryLog, text } from "./fakes.ts";
-import { BROKERS, range, sleep, testOn, until } from "./harness.ts";
-import { rawRabbit } from "./raw.ts";
+import { memoryLog, text } from "../../../compose/harness/fakes.ts";
+import {
+  BROKERS,
+  range,
+  sleep,
+  testOn,
+  until,
+} from "../../../compose/harness/place.ts";
+import { rawRabbit } from "../../../compose/harness/raw.ts";
 
 /** Every message has one key. `isDown` says when the handler doesn't ack. */
 function lamp(place, isDown, more) {

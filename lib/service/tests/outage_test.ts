@@ -4,7 +4,13 @@
 
 import { assert, assertEquals } from "@std/assert";
 import { dontAckOnError } from "../pump.ts";
-import { range, sleep, testOn, TRANSPORTS, until } from "./harness.ts";
+import {
+  range,
+  sleep,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
 
 testOn(TRANSPORTS, "an outage is calm, and loses nothing", async (place) => {
   const embedded = place.transport === "embedded";

@@ -3,7 +3,7 @@
 // Every transport: what each action does, and what a copy holds.
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { bytes, text } from "./fakes.ts";
+import { bytes, text } from "../../../compose/harness/fakes.ts";
 import { parse as parseGreeting } from "../../script.ts";
 import {
   ackOnError,
@@ -23,7 +23,7 @@ import {
   sleep,
   testOn,
   TRANSPORTS,
-} from "./harness.ts";
+} from "../../../compose/harness/place.ts";
 
 testOn(
   TRANSPORTS,

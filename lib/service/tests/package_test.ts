@@ -10,7 +10,7 @@ import config from "../../../deno.json" with { type: "json" };
 import { execute, freePort } from "../../../compose/brokers/processes.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import { read } from "../../../compose/tools/docs/blocks.ts";
-import { connectTo } from "./connect.ts";
+import { connectTo } from "../../../compose/harness/connect.ts";
 import {
   BROKERS,
   copyProject,
@@ -19,8 +19,8 @@ import {
   range,
   testOn,
   until,
-} from "./harness.ts";
-import { rawKafka, rawRabbit } from "./raw.ts";
+} from "../../../compose/harness/place.ts";
+import { rawKafka, rawRabbit } from "../../../compose/harness/raw.ts";
 
 let home, node20;
 

@@ -3,7 +3,7 @@
 // Every transport: the three recipes.
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
-import { memoryLog, text } from "./fakes.ts";
+import { memoryLog, text } from "../../../compose/harness/fakes.ts";
 import { deferMessageOnError, rejectMessageOnError } from "../pump.ts";
 import { audit } from "../recipes/audit.ts";
 import { inOrder } from "../recipes/in-order.ts";
@@ -15,7 +15,7 @@ import {
   sleep,
   testOn,
   TRANSPORTS,
-} from "./harness.ts";
+} from "../../../compose/harness/place.ts";
 
 testOn(
   TRANSPORTS,

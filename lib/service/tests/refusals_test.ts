@@ -3,10 +3,16 @@
 // Every transport: a DLQ or wait queue that is gone, or that refuses the copy.
 
 import { assertEquals } from "@std/assert";
-import { text } from "./fakes.ts";
+import { text } from "../../../compose/harness/fakes.ts";
 import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
-import { BROKERS, range, testOn, TRANSPORTS, until } from "./harness.ts";
-import { DELETE, REFUSE } from "./sabotage.ts";
+import {
+  BROKERS,
+  range,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
+import { DELETE, REFUSE } from "../../../compose/harness/sabotage.ts";
 
 for (
   const [suffix, Action] of [

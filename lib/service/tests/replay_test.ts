@@ -3,10 +3,16 @@
 // Every transport: list, replay and purge do what they say, and no more.
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { memoryLog, text } from "./fakes.ts";
-import { BROKERS, range, sleep, testOn, TRANSPORTS } from "./harness.ts";
-import { rawKafka, rawRabbit } from "./raw.ts";
-import { DELETE } from "./sabotage.ts";
+import { memoryLog, text } from "../../../compose/harness/fakes.ts";
+import {
+  BROKERS,
+  range,
+  sleep,
+  testOn,
+  TRANSPORTS,
+} from "../../../compose/harness/place.ts";
+import { rawKafka, rawRabbit } from "../../../compose/harness/raw.ts";
+import { DELETE } from "../../../compose/harness/sabotage.ts";
 
 const ids = (letters) => letters.map(({ id }) => id).sort();
 

@@ -12,8 +12,14 @@ import {
 } from "../pump.ts";
 import { timeout } from "../recipes/timeout.ts";
 import { setTimeout as wait } from "node:timers/promises";
-import { text } from "./fakes.ts";
-import { header, range, testOn, TRANSPORTS, until } from "./harness.ts";
+import { text } from "../../../compose/harness/fakes.ts";
+import {
+  header,
+  range,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
 
 testOn(
   TRANSPORTS,

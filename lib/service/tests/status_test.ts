@@ -4,8 +4,14 @@
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
 import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
-import { text } from "./fakes.ts";
-import { header, sleep, testOn, TRANSPORTS, until } from "./harness.ts";
+import { text } from "../../../compose/harness/fakes.ts";
+import {
+  header,
+  sleep,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
 
 const bodies = (letters) => letters.map(({ body }) => text(body));
 const rejectAll = ({ body }) => {

@@ -4,7 +4,12 @@
 
 import { assert, assertEquals } from "@std/assert";
 import { DontAckAction } from "../pump.ts";
-import { sleep, testOn, TRANSPORTS, until } from "./harness.ts";
+import {
+  sleep,
+  testOn,
+  TRANSPORTS,
+  until,
+} from "../../../compose/harness/place.ts";
 
 const job = (n, fate, more) => JSON.stringify({ n, fate, ...more });
 

@@ -9,11 +9,17 @@ import { DatabaseSync } from "node:sqlite";
 import { Buffer } from "node:buffer";
 import { assertEquals, assertRejects, assertThrows } from "@std/assert";
 import { connect } from "../embedded/transport.ts";
-import { memoryLog, text } from "./fakes.ts";
+import { memoryLog, text } from "../../../compose/harness/fakes.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { Script } from "../../../compose/demo/script.ts";
-import { BROKERS, header, range, testOn, until } from "./harness.ts";
-import { rawKafka, rawRabbit } from "./raw.ts";
+import {
+  BROKERS,
+  header,
+  range,
+  testOn,
+  until,
+} from "../../../compose/harness/place.ts";
+import { rawKafka, rawRabbit } from "../../../compose/harness/raw.ts";
 
 const ENVELOPE = JSON.stringify({
   id: "m1",

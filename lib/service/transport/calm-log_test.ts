@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals } from "@std/assert";
-import { memoryLog } from "../tests/fakes.ts";
+import { memoryLog } from "../../../compose/harness/fakes.ts";
 import { CalmLog } from "./calm-log.ts";
 
 Deno.test("an outage is logged at its start, now and then, and at its end", () => {

@@ -100,6 +100,21 @@ export interface DeadLetters {
   purge(only?: Only): Promise<number>;
 }
 
+/** What a broker can count without reading a letter. */
+export interface Counts {
+  source: {
+    /** What is yet to be settled. RabbitMQ leaves out what receivers hold. */
+    backlog: number;
+    receivers: number;
+  };
+  /** The shortest delay first. */
+  waiting: Waiting[];
+  /** RabbitMQ, given no `delays`: a wait queue may have been missed. */
+  delaysGuessed?: true;
+  /** The DLQ's length, where the broker knows it. */
+  letters?: number;
+}
+
 export interface Status {
   /** The shortest delay first. */
   waiting: Waiting[];

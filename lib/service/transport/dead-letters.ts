@@ -5,7 +5,13 @@
 import type { Envelope } from "../pump.ts";
 import { clone, countIn } from "../envelope.ts";
 import { plainText } from "../report.ts";
-import type { DeadLetters, Only, Progress, Waiting } from "./contract.ts";
+import type {
+  Counts,
+  DeadLetters,
+  Only,
+  Progress,
+  Waiting,
+} from "./contract.ts";
 import {
   bytesOf,
   checkFunctions,
@@ -47,7 +53,8 @@ export interface LetterStore extends Named {
     replayOf?: (letter: Envelope) => Envelope,
   ): Promise<number>;
   /** How many messages are in each of the wait queues that it can find. */
-  waiting(): Promise<Waiting[]>;
+  waiting?(): Promise<Waiting[]>;
+  counts?(): Promise<Counts>;
 }
 
 /** Runs one call on a store of its own. `stop` aborts that store's signal. */
@@ -81,7 +88,8 @@ export function deadLettersIn(
       return await withStore(async (store) => {
         const tally = new Tally();
         await look(store, only, (letter) => tally.add(letter));
-        const waiting = await store.waiting();
+        const waiting = await store.waiting?.() ??
+          (await store.counts!()).waiting;
         waiting.sort((a, b) => a.delay - b.delay);
         return { waiting, letters: tally.letters, groups: tally.groups() };
       });

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals } from "@std/assert";
-import { until } from "../tests/receiver.ts";
+import { until } from "../../../compose/harness/receiver.ts";
 import { Lanes, type LanesOptions } from "./lanes.ts";
 import { Session, sleep } from "./session.ts";
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertThrows } from "@std/assert";
-import { bytes, text } from "../tests/fakes.ts";
+import { bytes, text } from "../../../compose/harness/fakes.ts";
 import { countIn } from "../envelope.ts";
 import { checked, seal } from "./options.ts";
 

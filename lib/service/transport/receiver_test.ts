@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals } from "@std/assert";
-import { seeded } from "../tests/fakes.ts";
+import { seeded } from "../../../compose/harness/fakes.ts";
 import { MAX_DELAY } from "./contract.ts";
 import { roundUp } from "./receiver.ts";
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertRejects } from "@std/assert";
-import { memoryLog } from "../tests/fakes.ts";
+import { memoryLog } from "../../../compose/harness/fakes.ts";
 import { sleep, stayConnected } from "./session.ts";
 
 const broker = {

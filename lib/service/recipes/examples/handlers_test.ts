@@ -2,7 +2,7 @@
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
 import { DeferMessageAction, RejectMessageAction } from "../../pump.ts";
-import { message } from "../../tests/fakes.ts";
+import { message } from "../../../../compose/harness/fakes.ts";
 import { backOff, obeyRateLimit, refuseKillers } from "./handlers.ts";
 
 const delayOf = (call: () => unknown) =>

@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: MIT
+
+// Brokers of a test's own, which it may kill, and give policies and users.
+
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import { serves } from "../brokers/clients.ts";
+import { discard, start, stop } from "../brokers/instance.ts";
+import type { Broker, Instance } from "../brokers/kinds.ts";
+import { freePort } from "../brokers/processes.ts";
+import type { Options } from "./connect.ts";
+
+export class OwnBroker implements AsyncDisposable {
+  readonly instance: Instance;
+  readonly where: string;
+  readonly address: Options;
+
+  constructor(broker: Broker) {
+    const [port, secondPort] = [freePort(), freePort()];
+    this.instance = {
+      broker,
+      folder: Deno.makeTempDirSync(),
+      port,
+      secondPort,
+    };
+    this.where = `127.0.0.1:${port}`;
+    this.address = broker === "kafka"
+      ? { brokers: [this.where], consumer: { sessionTimeout: 2000 } }
+      : { url: `amqp://guest:guest@${this.where}` };
+  }
+
+  start(): Promise<void> {
+    return start(this.instance, () => serves(this.instance.broker, this.where));
+  }
+
+  async kill(): Promise<void> {
+    await stop(this.instance.folder, "SIGKILL");
+  }
+
+  /** Stops it in good order, and wipes its disk if asked. */
+  async stop({ wipe = false } = {}): Promise<void> {
+    await stop(this.instance.folder);
+    if (wipe) rmSync(join(this.instance.folder, "data"), { recursive: true });
+  }
+
+  /**
+   * Calls RabbitMQ's management API, which may start a little after RabbitMQ.
+   */
+  async manage(path: string, body: object): Promise<void> {
+    const url = `http://127.0.0.1:${this.instance.secondPort}/api/${path}`;
+    const headers = { authorization: `Basic ${btoa("guest:guest")}` };
+    const response = await fetch(url, {
+      method: "PUT",
+      headers,
+      body: JSON.stringify(body),
+    });
+    const said = await response.text();
+    if (!response.ok) throw new Error(`${path}: ${response.status} ${said}`);
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return discard(this.instance.folder);
+  }
+}
+
+export interface Cluster extends AsyncDisposable {
+  /** Node 1 comes first. It is also the controller. */
+  nodes: OwnBroker[];
+  /** For a user who may do anything. */
+  address: Options;
+  /** For a user who may do only what an ACL allows: "app1" to "app4". */
+  addressFor(username: string): Options;
+}
+
+/** Three Kafka nodes with ACLs, whose default replication factor is 1. */
+export async function startCluster(): Promise<Cluster> {
+  const nodes = [1, 2, 3].map(() => new OwnBroker("kafka"));
+  const logins = nodes.map(() => `127.0.0.1:${freePort()}`);
+  const controller = `127.0.0.1:${nodes[0].instance.secondPort}`;
+  const users = [1, 2, 3, 4].map((n) => `user_app${n}="secret"`).join(" ");
+  nodes.forEach(({ instance, where }, i) => {
+    const listeners = `PLAINTEXT://${where},LOGIN://${logins[i]}`;
+    instance.settings = {
+      "node.id": `${i + 1}`,
+      "process.roles": i === 0 ? "broker,controller" : "broker",
+      "listeners": listeners + (i === 0 ? `,CONTROLLER://${controller}` : ""),
+      "advertised.listeners": listeners,
+      "controller.quorum.voters": `1@${controller}`,
+      "listener.security.protocol.map":
+        "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,LOGIN:SASL_PLAINTEXT",
+      "sasl.enabled.mechanisms": "PLAIN",
+      "listener.name.login.plain.sasl.jaas.config":
+        `org.apache.kafka.common.security.plain.PlainLoginModule required ${users};`,
+      "authorizer.class.name":
+        "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+      "super.users": "User:ANONYMOUS",
+      "offsets.topic.replication.factor": "3",
+      "log.cleaner.dedupe.buffer.size": `${2 ** 22}`,
+    };
+  });
+  const discardAll = async (): Promise<void> => {
+    await Promise.all(nodes.map((node) => node[Symbol.asyncDispose]()));
+  };
+  const started = await Promise.allSettled(nodes.map((node) => node.start()));
+  const failed = started.find((result) => result.status === "rejected");
+  if (failed) await discardAll().then(() => Promise.reject(failed.reason));
+  return {
+    nodes,
+    address: { brokers: nodes.map(({ where }) => where) },
+    addressFor: (username) => ({
+      brokers: logins,
+      sasl: { mechanism: "plain", username, password: "secret" },
+    }),
+    [Symbol.asyncDispose]: discardAll,
+  };
+}

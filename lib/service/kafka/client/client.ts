@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: MIT
+
+// One kafkajs client of our own. What we change in kafkajs is changed on this
+// client's objects, so that an application's own clients are left alone.
+
+// deno-lint-ignore-file no-explicit-any -- Its insides have no types.
+
+import kafkajs from "kafkajs";
+import type { Cluster, Kafka, KafkaConfig } from "kafkajs";
+import { hasCode } from "../../../kafka.ts";
+import { causes } from "../../report.ts";
+import { noop, type Session, within } from "../../transport/session.ts";
+import { explain, LastingError } from "./errors.ts";
+import { type Call, corrected } from "./requests.ts";
+import { Sockets } from "./sockets.ts";
+
+const DEFAULTS = { clientId: "pump", connectionTimeout: 3000, logLevel: 0 };
+
+// Short, because the session above us says what is happening and tries again.
+const RETRY = { initialRetryTime: 100, maxRetryTime: 1000, retries: 5 };
+
+export class TopicGoneError extends Error {
+  constructor() {
+    super("a topic was deleted or moved");
+  }
+}
+
+export interface ClusterOptions {
+  metadataMaxAge?: number;
+  allowAutoTopicCreation?: boolean;
+  maxInFlightRequests?: number;
+  /** 1 hides open and aborted transactions, and 0 doesn't. */
+  isolationLevel?: number;
+}
+
+export class Client {
+  readonly kafka: Kafka;
+  readonly retry: KafkaConfig["retry"];
+  readonly sockets: Sockets;
+  /** A view of the brokers, on which producers and consumers are built. */
+  readonly createCluster: (options: ClusterOptions) => Cluster;
+  readonly #onClose: () => void;
+  #state: "open" | "closing" | "closed" = "open";
+  #groupRefusal?: unknown;
+  #onFailure: (error: any) => void = noop;
+
+  constructor(config: KafkaConfig, onClose: () => void = noop) {
+    this.#onClose = onClose;
+    this.retry = { ...RETRY, ...config.retry };
+    this.sockets = new Sockets(config.socketFactory);
+    const kafka: any = this.kafka = new kafkajs.Kafka({
+      ...DEFAULTS,
+      ...config,
+      retry: this.retry,
+      socketFactory: this.sockets.factory,
+    });
+    const key = Object.getOwnPropertySymbols(kafka)
+      .find(({ description }) => description?.endsWith(":createCluster"))!;
+    const create = kafka[key];
+    this.createCluster = kafka[key] = (options: ClusterOptions) =>
+      this.#adaptCluster(create(options));
+  }
+
+  /**
+   * Ends the session on trouble that kafkajs would hide, or retry in silence.
+   * Until `settledIn`, it may be trying one broker after another.
+   */
+  endSessionOnTrouble(session: Session, settledIn: () => boolean): void {
+    this.#onFailure = (error) => {
+      if (error.name === "KafkaJSRequestTimeoutError") {
+        session.lose(new Error("it has stopped answering", { cause: error }));
+      } else if (hasCode(error, /GROUP_AUTHORIZATION/)) {
+        session.lose(explain(error));
+      } else if (settledIn() && error.name === "KafkaJSConnectionError") {
+        session.lose(explain(error));
+      } else if (settledIn() && hasCode(error, /UNKNOWN_TOPIC/)) {
+        session.lose(new TopicGoneError());
+      }
+    };
+  }
+
+  /** kafkajs calls a refusal of a group "Failed to find group coordinator". */
+  unmask(error: unknown): unknown {
+    const masked = causes(error)
+      .some((e) => Object(e).name === "KafkaJSGroupCoordinatorNotFound");
+    return masked && this.#groupRefusal || error;
+  }
+
+  /** From now on it uses only the sockets that it has. */
+  beginClosing(): void {
+    if (this.#state === "open") this.#state = "closing";
+  }
+
+  /** Gives the goodbye some time, and then closes whatever is still open. */
+  async closeAfter(goodbye: Promise<unknown>): Promise<void> {
+    await within(2500, goodbye).catch(noop);
+    this.close();
+  }
+
+  close(): void {
+    if (this.#state === "closed") return;
+    this.#state = "closed";
+    this.#onFailure = noop;
+    this.sockets.destroy(new Error("the connection is closed"));
+    this.#onClose();
+  }
+
+  #adaptCluster(cluster: any): Cluster {
+    const builder = cluster.connectionPoolBuilder;
+    const { build } = builder;
+    builder.build = async (address: unknown) => {
+      const pool = await build(address);
+      pool.map((connection: unknown) => this.#adaptConnection(connection));
+      return pool;
+    };
+    return cluster;
+  }
+
+  #adaptConnection(connection: any): void {
+    const { connect, send, rejectRequests } = connection;
+    connection.send = (call: Call) =>
+      send.call(connection, corrected(call)).catch((error: unknown) => {
+        if (hasCode(error, /GROUP_AUTHORIZATION/)) this.#groupRefusal = error;
+        this.#onFailure(error);
+        throw error;
+      });
+    // It calls this whenever a socket fails, even one that was idle.
+    connection.rejectRequests = (error: unknown) => {
+      this.#onFailure(error);
+      rejectRequests.call(connection, error);
+    };
+    connection.connect = async () => {
+      if (this.#state !== "open") {
+        throw new LastingError("the connection is closed");
+      }
+      if (this.sockets.metTls) {
+        throw new LastingError("it wants TLS: give the ssl option");
+      }
+      return await connect.call(connection);
+    };
+  }
+}

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+
+// kafkajs's errors in plain words, and which of them reconnecting can't cure.
+
+import { hasCode, UnsafeTopicError } from "../../../kafka.ts";
+import { causes, errorText } from "../../report.ts";
+import type { Broker } from "../../transport/session.ts";
+
+/** Trouble that lasts until someone acts. Its text says what to do. */
+export class LastingError extends Error {
+  readonly retriable = false; // So that kafkajs doesn't try again either.
+}
+
+/** What a protocol error was about, which kafkajs leaves out. */
+export interface Refusal {
+  api: string;
+  topic?: string;
+  /** The broker's own words. */
+  text?: string;
+}
+
+export const refusals: WeakMap<object, Refusal> = new WeakMap();
+
+/** kafkajs wraps its errors, often several deep. This says what is inside. */
+class ExplainedError extends Error {
+  /** The protocol's name for it, if it has one. */
+  readonly type?: string;
+
+  constructor(cause: unknown) {
+    const all = causes(cause).map(Object);
+    const root = all.at(-1).partitions?.[0]?.error ?? all.at(-1);
+    const refusal = refusals.get([...all, root].find((e) => refusals.has(e)));
+    // A refused connection to a host with two addresses has a code and no text.
+    const why = refusal?.text ||
+      errorText(root).replace(/: $/, `: ${root.code}`);
+    const where = refusal?.topic ? ` (${refusal.api} on ${refusal.topic})` : "";
+    super(why + where, { cause });
+    this.type = root.type;
+  }
+}
+
+/** An error of kafkajs's is put in plain words. Any other is left as it is. */
+export function explain(error: unknown): unknown {
+  const theirs = /^KafkaJS/.test(Object(error).name);
+  return theirs ? new ExplainedError(error) : error;
+}
+
+export function throwExplained(error: unknown): never {
+  throw explain(error);
+}
+
+const LASTING_CODES =
+  /AUTHORIZATION|SASL_MECHANISM|POLICY|INVALID_(TOPIC|SESSION|GROUP|CONFIG)/;
+
+export function incurable(error: unknown): string | undefined {
+  const ours = causes(error).find((cause) =>
+    cause instanceof LastingError || cause instanceof UnsafeTopicError
+  );
+  if (ours) return errorText(ours);
+  if (hasCode(error, LASTING_CODES)) return errorText(error);
+  const refusal = loginRefusal(error);
+  // The service that hands out tokens may be down for a moment.
+  return refusal?.startsWith("SASL OAUTHBEARER auth") ? undefined : refusal;
+}
+
+/** kafkajs gives the same error when a connection breaks during the login. */
+export function loginRefusal(error: unknown): string | undefined {
+  const failure = causes(error)
+    .find((cause) => Object(cause).name === "KafkaJSSASLAuthenticationError");
+  if (!failure) return;
+  const broken =
+    /failed: (Connection|Closed conn|Not conn|Request .*timed out)/;
+  const text = errorText(failure);
+  return broken.test(text) ? undefined : `${text}. Check the sasl option`;
+}
+
+/** Kafka's refusals of a group don't say which group, so this does. */
+export function asGroup(name: string, group: string): Broker {
+  function incurableInGroup(error: unknown): string | undefined {
+    if (hasCode(error, /GROUP_AUTHORIZATION/)) {
+      return `this user lacks the Read ACL on the consumer group ${group}`;
+    }
+    if (!hasCode(error, /INCONSISTENT_GROUP_PROTOCOL/)) return incurable(error);
+    return `another kind of client is still in the consumer group ${group}, ` +
+      "and shares no partition assigner with kafkajs. Stop every such client " +
+      "first, and the group's offsets carry over; or give this receiver a " +
+      "group of its own";
+  }
+  return { name, incurable: incurableInGroup };
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: MIT
+
+// Kafka can't delete one record. So a letter that has been replayed or purged
+// is marked in a second topic, and only a run of marked ones at the start of a
+// partition is cut off. The letters that stay are never touched.
+
+import type { Cluster } from "kafkajs";
+import { asText } from "../../envelope.ts";
+import type { Connection } from "../client/connection.ts";
+import type { FetchedRecord } from "../client/fetched-record.ts";
+import { edgesOf, type Place } from "../client/log.ts";
+import { type Mark, MarkSet } from "./mark-set.ts";
+import { TopicReader } from "./reader.ts";
+
+export const markOf = (
+  { partition }: Place,
+  { offset, timestamp }: FetchedRecord,
+): Mark => [partition, offset, timestamp];
+
+export class SettledLetters {
+  readonly #kafka: Connection;
+  readonly #cluster: Cluster;
+  readonly #dlq: string;
+  readonly #topic: string;
+  readonly #marks = new MarkSet();
+
+  constructor(kafka: Connection, cluster: Cluster, dlq: string) {
+    this.#kafka = kafka;
+    this.#cluster = cluster;
+    this.#dlq = dlq;
+    this.#topic = `${dlq}.settled`;
+  }
+
+  async load(): Promise<void> {
+    if (!(await this.#kafka.topics()).includes(this.#topic)) return;
+    for await (const { records } of this.#read()) {
+      for (const record of records) {
+        for (const mark of this.#marksIn(record)) this.#marks.add(mark);
+      }
+    }
+  }
+
+  has(place: Place, letter: FetchedRecord): boolean {
+    return this.#marks.has(markOf(place, letter));
+  }
+
+  /** Creates the topic of marks, so that no letter is replayed in vain. */
+  prepare(): Promise<void> {
+    return this.#kafka.declare(this.#dlq, [this.#topic]);
+  }
+
+  add(marks: Mark[]): Promise<void> {
+    const body = new TextEncoder().encode(JSON.stringify(marks));
+    const record = { id: crypto.randomUUID(), body, headers: {} };
+    return this.#kafka.produce(this.#topic, record, this.#dlq);
+  }
+
+  /** Deletes the letters before these offsets, and then their marks. */
+  async cut(before: Map<number, number>): Promise<void> {
+    if (before.size === 0) return;
+    await this.#kafka.deleteRecords(this.#dlq, before);
+
+    const edges = await edgesOf(this.#cluster, this.#dlq);
+    const isNeeded = ([partition, offset]: Mark): boolean =>
+      offset >= edges[partition]?.start;
+    const needed = new Set<number>();
+    const spent = new Map<number, number>();
+    for await (const { partition, records } of this.#read()) {
+      for (const record of records) {
+        if (needed.has(partition)) break;
+        if (this.#marksIn(record).some(isNeeded)) needed.add(partition);
+        else spent.set(partition, record.offset + 1);
+      }
+    }
+    await this.#kafka.deleteRecords(this.#topic, spent);
+  }
+
+  #read(): ReturnType<TopicReader["read"]> {
+    return new TopicReader(this.#cluster, this.#topic).read();
+  }
+
+  #marksIn(record: FetchedRecord): Mark[] {
+    try {
+      const marks = JSON.parse(asText(record.contents().value));
+      if (marks.every(Array.isArray)) return marks;
+      throw new TypeError("it is not a list of marks");
+    } catch (cause) {
+      const where = `at offset ${record.offset}`;
+      const text = `${this.#topic} has a record that is not ours, ${where}`;
+      throw new Error(text, { cause });
+    }
+  }
+}

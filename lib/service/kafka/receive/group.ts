@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT
+
+// What a receiver asks about the other members each time that it has joined.
+
+import kafkajs, { type Admin } from "kafkajs";
+import { sleep } from "../../transport/session.ts";
+import { LastingError } from "../client/errors.ts";
+import { isRetryTopic } from "./retry-topics.ts";
+
+/** Long enough for a newcomer that is in the wrong group to see it and leave. */
+const PATIENCE_MS = 10_000;
+
+/**
+ * The retry topics that any member reads. It refuses a second source topic, as
+ * the two subscriptions would be given each other's retries. A member that
+ * `wasHereFirst` waits for the other to go, so a slip stops only the newcomer.
+ */
+export async function retryTopicsInUse(
+  admin: Admin,
+  { group, topic: source }: { group: string; topic: string },
+  wasHereFirst: boolean,
+  signal: AbortSignal,
+): Promise<string[]> {
+  const deadline = Date.now() + (wasHereFirst ? PATIENCE_MS : 0);
+  for (;;) {
+    const topics = (await topicsOf(admin, group)).filter((t) => t !== source);
+    const other = topics.find((topic) => !isRetryTopic(group, topic));
+    if (!other) return topics;
+    if (signal.aborted || Date.now() >= deadline) {
+      throw new LastingError(
+        `the group ${group} reads both ${source} and ${other}: ` +
+          "give each topic a group of its own",
+      );
+    }
+    await sleep(100, signal);
+  }
+}
+
+async function topicsOf(admin: Admin, group: string): Promise<string[]> {
+  const { groups } = await admin.describeGroups([group]);
+  const { MemberMetadata } = kafkajs.AssignerProtocol;
+  return groups[0].members
+    .filter(({ memberMetadata }) => memberMetadata.length > 0) // Mid-rebalance.
+    .flatMap(({ memberMetadata }) =>
+      MemberMetadata.decode(memberMetadata)!.topics
+    );
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT
+
+// One AMQP connection, whose socket never outlives it.
+
+import amqplib, {
+  type ChannelModel,
+  type Options,
+  type SocketOptions,
+} from "amqplib";
+import { noop, within } from "../../transport/session.ts";
+import { connectError } from "./errors.ts";
+import { keepHeaderBytes } from "./headers.ts";
+
+export interface Address {
+  /** Goes straight to amqplib. */
+  url: string | Options.Connect;
+  /** Goes straight to amqplib: TLS, credentials, timeouts. */
+  socket?: SocketOptions;
+}
+
+// Without noDelay, a publish that follows an ack waits some 40 ms.
+const SOCKET = { noDelay: true, timeout: 7000 };
+const GOODBYE_MS = 500;
+
+export class Link {
+  readonly opened: Promise<ChannelModel>;
+  /** Why RabbitMQ has stopped reading what we publish, while it has. */
+  alarm?: string;
+  #connection?: ChannelModel;
+  readonly #cut = new AbortController();
+
+  /** Aborts when the socket is gone. Until then, it destroys the socket. */
+  readonly signal: AbortSignal = this.#cut.signal;
+
+  constructor(address: Address) {
+    this.opened = this.#open(address);
+  }
+
+  /** The largest frame that both sides have agreed on. Headers must fit one. */
+  get frameMax(): number {
+    return Object(this.#connection?.connection).frameMax;
+  }
+
+  /** Says goodbye, but doesn't wait long for an answer. */
+  async close(): Promise<void> {
+    const goodbye = this.#connection?.close();
+    if (goodbye) await within(GOODBYE_MS, goodbye).catch(noop);
+    this.#cut.abort();
+  }
+
+  async #open({ url, socket }: Address): Promise<ChannelModel> {
+    const options = { ...SOCKET, ...socket, signal: this.signal };
+    try {
+      this.#connection = await amqplib.connect(url, options);
+    } catch (error) {
+      this.#cut.abort();
+      throw connectError(error);
+    }
+    keepHeaderBytes(this.#connection);
+    return this.#connection
+      .on("error", noop) // "close" follows, with the error.
+      .on("blocked", (reason) => this.alarm = reason)
+      .on("unblocked", () => this.alarm = undefined)
+      // amqplib only half-closes the socket, and a stalled broker never answers.
+      .on("close", () => this.#cut.abort());
+  }
+}
+
+/** The promise's result, or an error if it outlasts the signal by `ms`. */
+export function unlessStalled<T>(
+  promise: Promise<T>,
+  signal: AbortSignal,
+  ms: number,
+): Promise<T> {
+  if (signal.aborted) return within(ms, promise);
+  return new Promise((resolve, reject) => {
+    const hurry = (): void => void within(ms, promise).catch(reject);
+    signal.addEventListener("abort", hurry);
+    promise.then(resolve, reject)
+      .finally(() => signal.removeEventListener("abort", hurry));
+  });
+}

@@ -1,0 +1,240 @@
+// SPDX-License-Identifier: MIT
+
+// What needs a Kafka of our own: logins, TLS, a quick cleaner and a lost log.
+
+import { execFileSync } from "node:child_process";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
+import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import { javaFor } from "../../../../compose/brokers/java.ts";
+import { freePort } from "../../../../compose/brokers/processes.ts";
+import { DontAckAction } from "../../pump.ts";
+import { UnreachableError } from "../../transport/session.ts";
+import { connectTo } from "../../../../compose/harness/connect.ts";
+import { text } from "../../../../compose/harness/fakes.ts";
+import {
+  newPlace,
+  range,
+  sleep,
+  until,
+} from "../../../../compose/harness/place.ts";
+import { proxied } from "./proxy.ts";
+import { commitOf, named, write } from "./records.ts";
+import { OwnBroker } from "../../../../compose/harness/own-brokers.ts";
+import {
+  createPartitioner,
+  rawKafka,
+} from "../../../../compose/harness/raw.ts";
+
+const sasl = { mechanism: "plain", username: "app", password: "secret" };
+let broker, ca, at;
+
+Deno.test.beforeAll(async () => {
+  broker = new OwnBroker("kafka");
+  const { folder, secondPort } = broker.instance;
+  const [java] = await javaFor("kafka");
+  const keystore = join(folder, "keys.p12");
+  const keytool = (flags) =>
+    execFileSync(java.replace(/java$/, "keytool"), [
+      ...`${flags} -alias broker -storepass secret`.split(" "),
+      ...["-keystore", keystore],
+    ], { encoding: "utf8", stdio: "pipe" });
+  keytool("-genkeypair -keyalg EC -dname CN=broker -ext SAN=ip:127.0.0.1");
+  ca = keytool("-exportcert -rfc");
+
+  const free = () => `127.0.0.1:${freePort()}`;
+  at = { PLAINTEXT: broker.where, LOGIN: free(), SSL: free(), MUTUAL: free() };
+  const listeners = Object.entries(at).map((pair) => pair.join("://")).join();
+  broker.instance.settings = {
+    "listeners": `${listeners},CONTROLLER://127.0.0.1:${secondPort}`,
+    "advertised.listeners": listeners,
+    "listener.security.protocol.map": "CONTROLLER:PLAINTEXT," +
+      "PLAINTEXT:PLAINTEXT,LOGIN:SASL_PLAINTEXT,SSL:SSL,MUTUAL:SSL",
+    "sasl.enabled.mechanisms": "PLAIN",
+    "listener.name.login.plain.sasl.jaas.config":
+      'org.apache.kafka.common.security.plain.PlainLoginModule required user_app="secret";',
+    "listener.name.mutual.ssl.client.auth": "required",
+    "ssl.keystore.type": "PKCS12",
+    "ssl.keystore.location": "keys.p12",
+    "ssl.keystore.password": "secret",
+    "ssl.truststore.type": "PKCS12",
+    "ssl.truststore.location": "keys.p12",
+    "ssl.truststore.password": "secret",
+    "log.cleaner.backoff.ms": "100",
+    "log.cleaner.dedupe.buffer.size": `${2 ** 22}`,
+  };
+  await broker.start();
+});
+Deno.test.afterAll(() => broker?.[Symbol.asyncDispose]());
+
+function test(name, body) {
+  Deno.test(`kafka of our own: ${name}`, async () => {
+    await using place = await newPlace("kafka", broker.address);
+    await body(place, await rawKafka(place));
+  });
+}
+
+test("a broker that wants a login or TLS, or refuses ours, says so", async () => {
+  const cases = [
+    ["LOGIN", {}, /wants a login: give the sasl option/],
+    [
+      "LOGIN",
+      { sasl: { ...sasl, password: "hunter2" } },
+      /Invalid username or/,
+    ],
+    [
+      "LOGIN",
+      { sasl: { ...sasl, mechanism: "scram-sha-256" } },
+      /no SASL login by scram/,
+    ],
+    ["PLAINTEXT", { sasl }, /leave out the sasl option/],
+    ["PLAINTEXT", { ssl: true }, /leave out the ssl option/],
+    ["SSL", {}, /wants TLS: give the ssl option/],
+    ["SSL", { ssl: true }, /TLS failed: .*Check ca/],
+    ["MUTUAL", { ssl: { ca } }, /TLS failed: .*cert and key/],
+  ];
+  for (const [listener, options, said] of cases) {
+    const connect = () =>
+      connectTo("kafka", { brokers: [at[listener]], ...options });
+    const error = await assertRejects(connect, Error);
+    assertMatch(error.message, said);
+    assert(!(error instanceof UnreachableError), error.message);
+    assert(!error.message.includes("hunter2"));
+  }
+  for (
+    const [listener, options] of [["LOGIN", { sasl }], ["SSL", { ssl: { ca } }]]
+  ) {
+    await using kafka = await connectTo("kafka", {
+      brokers: [at[listener]],
+      ...options,
+    });
+    await kafka.send("let-in", { body: "a" });
+  }
+  const nobody = {
+    brokers: [`127.0.0.1:${freePort()}`],
+    retry: { retries: 0 },
+  };
+  await assertRejects(() => connectTo("kafka", nobody), UnreachableError);
+});
+
+test("a connection that breaks during the login is no refusal", async (place) => {
+  const login = { ...broker.address, brokers: [at.LOGIN], sasl };
+  await using inside = await newPlace("kafka", login);
+  const { proxy, via } = await proxied(inside);
+  const receiver = await place.listen(() => {}, { via });
+  const SASL_AUTHENTICATE = 36;
+  proxy.onRequest = (chunk, socket) => {
+    if (chunk.readInt16BE(4) === SASL_AUTHENTICATE) socket.resetAndDestroy();
+  };
+  proxy.reset();
+  await receiver.logs(/^reconnecting.*SASL/);
+  proxy.onRequest = () => {};
+  await place.send("a");
+  await receiver.sees(1);
+});
+
+test(
+  "a batch that compaction has emptied holds up nobody",
+  async (place, raw) => {
+    const { topic } = place;
+    const dlq = `${topic}.g.dlq`;
+    const settings = {
+      "cleanup.policy": "compact",
+      "segment.ms": "50",
+      "min.cleanable.dirty.ratio": "0",
+    };
+    const first = raw.kafka.producer({ idempotent: true, createPartitioner });
+    await first.connect();
+    place.stack.defer(() => first.disconnect());
+    const keyed = (name) =>
+      range(5).map((n) => ({ key: `${n}`, value: `${name} ${n}` }));
+    // Kafka keeps an idempotent producer's last batch, even with no records.
+    for (const name of [topic, dlq]) {
+      await raw.create(name, settings, { numPartitions: 1 });
+      await first.send({ topic: name, messages: keyed("old") });
+      await raw.producer.send({ topic: name, messages: keyed("new") });
+    }
+    // Each fetch then has one batch, as it has at the end of a segment.
+    const via = await place.connect({ consumer: { maxBytesPerPartition: 1 } });
+    const letters = async () =>
+      (await place.dlq({ group: `${topic}.g` }).list()).map((l) =>
+        text(l.body)
+      );
+    await until("the cleaner", async () => {
+      for (const name of [topic, dlq]) {
+        await raw.producer.send({
+          topic: name,
+          messages: [{ key: "roll", value: "" }],
+        });
+      }
+      await sleep(200);
+      const receiver = await place.listen(() => {}, {
+        via,
+        group: crypto.randomUUID(),
+      });
+      await until("the new", () => receiver.bodies().includes("new 5"));
+      await receiver.stop();
+      const firsts = [receiver.bodies()[0], (await letters())[0]];
+      return firsts.every((body) => body === "new 1");
+    });
+    assertEquals((await letters()).slice(0, 5), named("new", 5));
+  },
+);
+
+test(
+  "a partition that has lag and doesn't move is logged",
+  async (place, raw) => {
+    const { topic } = place;
+    const receiver = await place.listen();
+    const producer = raw.kafka.producer({
+      transactionalId: topic,
+      transactionTimeout: 600_000,
+      idempotent: true,
+      createPartitioner,
+    });
+    await producer.connect();
+    place.stack.defer(() => producer.disconnect());
+    const transaction = await producer.transaction();
+    await transaction.send({ topic, messages: [{ partition: 1, value: "a" }] });
+    const said =
+      /partition 1, has not moved from offset 0 in 30 s.*transaction/;
+    await until("the line", () => said.test(receiver.lines.join()), 120_000);
+    await transaction.commit();
+    await receiver.sees(1);
+    assertEquals(receiver.lines.length, 2);
+  },
+);
+
+test(
+  "a log that is lost takes with it what was settled",
+  async (place, raw) => {
+    const { topic } = place;
+    await raw.create(topic, {}, { numPartitions: 1 });
+    await write(place, topic, named("old", 1500));
+    const groups = [`${topic}.running`, `${topic}.stopped`];
+    function handler({ body }) {
+      if (body === "old 501") throw new DontAckAction();
+    }
+    const listen = (group) => place.listen(handler, { group, concurrency: 10 });
+    const [running, stopped] = await Promise.all(groups.map(listen));
+    for (const group of groups) {
+      await until("the commit", async () => {
+        const { offset, metadata } = await commitOf(raw, group, topic);
+        return offset === "500" && metadata.startsWith("settled:1,999;");
+      });
+    }
+    await stopped.stop();
+
+    await broker.stop();
+    rmSync(join(broker.instance.folder, "data", `${topic}-0`), {
+      recursive: true,
+    });
+    await broker.start();
+    await write(place, topic, named("new", 2000));
+    for (const receiver of [running, await listen(groups[1])]) {
+      const fresh = () =>
+        new Set(receiver.bodies().filter((b) => /^new/.test(b)));
+      await until("every new record", () => fresh().size === 2000);
+    }
+  },
+);
