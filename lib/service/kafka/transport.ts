@@ -58,11 +58,11 @@ async function receive<T>(
     signal: AbortSignal,
   ): Promise<void> => hurriedBy(signal, kafka.produce(to, copy, topic));
 
-  const handle: Reading["handle"] = (place, record, redeliveries, signal) => {
+  const handle: Reading["handle"] = (topicPartition, record, redeliveries, signal) => {
     const { envelope, handledCount, origin } = fromRecord(
-      place,
+      topicPartition,
       record,
-      place.topic !== topic,
+      topicPartition.topic !== topic,
     );
     return receiver.deliver({
       envelope,

@@ -11,12 +11,12 @@ import type { Broker, Cluster } from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
 import type { FetchedRecord } from "./fetched-record.ts";
 
-export interface Place {
+export interface TopicPartition {
   topic: string;
   partition: number;
 }
 
-export interface Edges extends Place {
+export interface Watermarks extends TopicPartition {
   start: number;
   /** Short of any open transaction. */
   end: number;
@@ -28,10 +28,10 @@ export interface Landmark {
   fingerprint?: string;
 }
 
-export const nameOf = ({ topic, partition }: Place): string =>
+export const nameOf = ({ topic, partition }: TopicPartition): string =>
   `${topic}/${partition}`;
 
-export const inWords = ({ topic, partition }: Place): string =>
+export const inWords = ({ topic, partition }: TopicPartition): string =>
   `${topic}, partition ${partition}`;
 
 export function landmarkIn(records: FetchedRecord[]): Landmark | undefined {
@@ -42,36 +42,40 @@ export function landmarkIn(records: FetchedRecord[]): Landmark | undefined {
 /** Whether the log is no longer the one in which we saw the landmark. */
 export async function isReplaced(
   cluster: Cluster,
-  place: Place,
+  topicPartition: TopicPartition,
   landmark: Landmark | undefined,
 ): Promise<boolean> {
   if (!landmark) return false;
   const { offset, fingerprint } = landmark;
-  const records = fingerprint ? await fetchFrom(cluster, place, offset, 1) : [];
-  if (!records?.length) return offset >= await trueEnd(cluster, place);
+  const records = fingerprint
+    ? await fetchFrom(cluster, topicPartition, offset, 1)
+    : [];
+  if (!records?.length) return offset >= await trueEnd(cluster, topicPartition);
   // Compaction may have removed it, which proves nothing.
   const found = records.find((each) => each.offset === offset && !each.isGap);
   return !!found && found.fingerprint() !== fingerprint;
 }
 
 /** Where each partition starts and ends, or just those that are named. */
-export async function edgesOf(
+export async function watermarksOf(
   cluster: Cluster,
   topic: string,
   only?: number[],
-): Promise<Edges[]> {
+): Promise<Watermarks[]> {
   await learnLeaders(cluster, topic);
   const numbers = only ??
     cluster.findTopicPartitionMetadata(topic).map((each) => each.partitionId);
   const partitions = numbers.map((partition) => ({ partition }));
-  async function edge(fromBeginning: boolean): Promise<Map<number, number>> {
+  async function offsetsAt(
+    fromBeginning: boolean,
+  ): Promise<Map<number, number>> {
     const asked = [{ topic, partitions, fromBeginning }];
     const [found] = await cluster.fetchTopicsOffset(asked) as unknown as {
       partitions: { partition: number; offset: string }[];
     }[];
     return new Map(found.partitions.map((p) => [p.partition, +p.offset]));
   }
-  const [starts, ends] = await Promise.all([edge(true), edge(false)]);
+  const [starts, ends] = await Promise.all([offsetsAt(true), offsetsAt(false)]);
   return numbers.toSorted((a, b) => a - b).map((partition) => ({
     topic,
     partition,
@@ -80,8 +84,13 @@ export async function edgesOf(
   }));
 }
 
-export async function edgesAt(cluster: Cluster, place: Place): Promise<Edges> {
-  return (await edgesOf(cluster, place.topic, [place.partition]))[0];
+export async function watermarksAt(
+  cluster: Cluster,
+  topicPartition: TopicPartition,
+): Promise<Watermarks> {
+  return (await watermarksOf(cluster, topicPartition.topic, [
+    topicPartition.partition,
+  ]))[0];
 }
 
 /**
@@ -90,7 +99,7 @@ export async function edgesAt(cluster: Cluster, place: Place): Promise<Edges> {
  */
 export async function fetchFrom(
   cluster: Cluster,
-  { topic, partition }: Place,
+  { topic, partition }: TopicPartition,
   offset: number,
   maxBytes: number,
 ): Promise<FetchedRecord[] | undefined> {
@@ -106,18 +115,24 @@ export async function fetchFrom(
 }
 
 /** Past any open transaction. A new leader refuses until it has caught up. */
-async function trueEnd(cluster: Cluster, place: Place): Promise<number> {
+async function trueEnd(
+  cluster: Cluster,
+  topicPartition: TopicPartition,
+): Promise<number> {
   const LATEST = -1;
-  const partitions = [{ partition: place.partition, timestamp: LATEST }];
-  const topics = [{ topic: place.topic, partitions }];
-  const leader = Object(await leaderOf(cluster, place));
+  const partitions = [{
+    partition: topicPartition.partition,
+    timestamp: LATEST,
+  }];
+  const topics = [{ topic: topicPartition.topic, partitions }];
+  const leader = Object(await leaderOf(cluster, topicPartition));
   const { responses } = await leader.listOffsets({ topics, isolationLevel: 0 });
   return +responses[0].partitions[0].offset;
 }
 
 async function leaderOf(
   cluster: Cluster,
-  { topic, partition }: Place,
+  { topic, partition }: TopicPartition,
 ): Promise<Broker> {
   await learnLeaders(cluster, topic);
   const leaders = cluster.findLeaderForPartitions(topic, [partition]);

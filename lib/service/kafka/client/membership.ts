@@ -16,7 +16,7 @@ import type { Client } from "./client.ts";
 import { type Commit, toMetadata } from "../receive/commits.ts";
 import { LastingError } from "./errors.ts";
 import type { FetchedRecord } from "./fetched-record.ts";
-import { type Landmark, landmarkIn, type Place } from "./log.ts";
+import { type Landmark, landmarkIn, type TopicPartition } from "./log.ts";
 
 export interface Pausing {
   /** What the next fetch leaves out. */
@@ -26,7 +26,7 @@ export interface Pausing {
 }
 
 /** What one fetch says about one partition. */
-export interface Answer extends Place {
+export interface Answer extends TopicPartition {
   /** Only those that a handler may see. */
   records: FetchedRecord[];
   /** It covers the offsets from `from` up to `to`, gaps included. */
@@ -42,13 +42,13 @@ export interface Answer extends Place {
 export interface Member {
   /** Lets go of every partition. Resolves with the topics to ask for. */
   beforeJoin(): Promise<string[]>;
-  afterJoin(assigned: Place[]): Promise<void>;
+  afterJoin(assigned: TopicPartition[]): Promise<void>;
   beforeFetch(): Pausing;
   /** Says whether to take the answer. */
   check(answer: Answer): Promise<boolean>;
   take(answer: Answer): void;
   /** The log doesn't have the offset that was to be fetched. */
-  onOutOfRange(place: Place, offset: number): Promise<void>;
+  onOutOfRange(topicPartition: TopicPartition, offset: number): Promise<void>;
   /** It must start afresh: kafkajs would fetch on, past what was let go. */
   onCrash(error: unknown): void;
 }
@@ -129,7 +129,7 @@ export class Membership {
   }
 
   /** The partition's next fetch starts here. It commits nothing. */
-  seek({ topic, partition }: Place, offset: number): void {
+  seek({ topic, partition }: TopicPartition, offset: number): void {
     this.#group.resolveOffset({ topic, partition, offset: offset - 1 });
   }
 
@@ -155,7 +155,8 @@ export class Membership {
       await this.#fetchWith(() => fetch(node));
       return []; // The runner has no handler to give them to.
     };
-    group.recoverFromOffsetOutOfRange = (place: Place) => this.#recover(place);
+    group.recoverFromOffsetOutOfRange = (topicPartition: TopicPartition) =>
+      this.#recover(topicPartition);
   }
 
   async #joinWith(join: () => Promise<void>): Promise<void> {
@@ -199,7 +200,7 @@ export class Membership {
 
     const [generation, sentAt] = [this.#generation, Date.now()];
     const batches = await fetch();
-    if (generation !== this.#generation) return; // Our place has changed.
+    if (generation !== this.#generation) return; // The assignment has changed.
     const openFor = Math.min(wait, Date.now() - sentAt);
     const answers = batches.map((batch) => answerOf(batch, openFor));
     this.#cameEmpty = answers.every(({ from, to }) => from === to);
@@ -235,18 +236,21 @@ export class Membership {
   }
 
   /** kafkajs would start again in silence, and keep what it had been told. */
-  async #recover({ topic, partition }: Place): Promise<void> {
+  async #recover({ topic, partition }: TopicPartition): Promise<void> {
     if (this.#join) return;
     const followers = this.#group.preferredReadReplicasPerTopicPartition[topic];
     if (followers?.[partition]) { // It may only be behind, so ask the leader.
       delete followers[partition];
       return;
     }
-    const place = { topic, partition };
-    await this.#member.onOutOfRange(place, this.#nextOffset(place));
+    const topicPartition = { topic, partition };
+    await this.#member.onOutOfRange(
+      topicPartition,
+      this.#nextOffset(topicPartition),
+    );
   }
 
-  #nextOffset({ topic, partition }: Place): number {
+  #nextOffset({ topic, partition }: TopicPartition): number {
     return +this.#group.offsetManager.nextOffset(topic, partition).toString();
   }
 }

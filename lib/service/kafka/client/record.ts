@@ -13,11 +13,11 @@ import {
   put,
 } from "../../envelope.ts";
 import type { FetchedRecord } from "./fetched-record.ts";
-import type { Place } from "./log.ts";
+import type { TopicPartition } from "./log.ts";
 
 /** Our headers count only in a topic of `copies`: others may forward them. */
 export function fromRecord(
-  { topic, partition }: Place,
+  { topic, partition }: TopicPartition,
   record: FetchedRecord,
   copies: boolean,
 ): Arrival {
@@ -43,8 +43,10 @@ export function fromRecord(
   };
 }
 
-export const letterOf = (place: Place, record: FetchedRecord): Envelope =>
-  fromRecord(place, record, true).envelope;
+export const letterOf = (
+  topicPartition: TopicPartition,
+  record: FetchedRecord,
+): Envelope => fromRecord(topicPartition, record, true).envelope;
 
 export function toRecord({ id, body, key, headers }: Envelope): Message {
   const all: Record<string, unknown> = {};

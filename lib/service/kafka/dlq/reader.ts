@@ -5,25 +5,27 @@
 import type { Cluster } from "kafkajs";
 import type { FetchedRecord } from "../client/fetched-record.ts";
 import {
-  type Edges,
-  edgesAt,
-  edgesOf,
   fetchFrom,
   inWords,
   isReplaced,
   type Landmark,
   landmarkIn,
-  type Place,
+  type TopicPartition,
+  type Watermarks,
+  watermarksAt,
+  watermarksOf,
 } from "../client/log.ts";
 
 /** Records of one partition, in order. */
-export interface Found extends Place {
+export interface Found extends TopicPartition {
   records: FetchedRecord[];
 }
 
 export class LogChangedError extends Error {
-  constructor(place: Place) {
-    super(`${inWords(place)}, changed while it was being read: try again`);
+  constructor(topicPartition: TopicPartition) {
+    super(
+      `${inWords(topicPartition)}, changed while it was being read: try again`,
+    );
   }
 }
 
@@ -46,8 +48,8 @@ export class TopicReader {
 
   /** Yields the records that are there now, and that it has not yet read. */
   async *read(): AsyncGenerator<Found> {
-    for (const edges of await edgesOf(this.#cluster, this.#topic)) {
-      yield* this.#readPartition(edges);
+    for (const watermarks of await watermarksOf(this.#cluster, this.#topic)) {
+      yield* this.#readPartition(watermarks);
     }
   }
 
@@ -58,22 +60,27 @@ export class TopicReader {
     }
   }
 
-  async *#readPartition(edges: Edges): AsyncGenerator<Found> {
-    const { topic, partition, start, end } = edges;
+  async *#readPartition(watermarks: Watermarks): AsyncGenerator<Found> {
+    const { topic, partition, start, end } = watermarks;
     const position = this.#positions.get(partition) ?? { next: start };
     this.#positions.set(partition, position);
-    if (position.next > end) throw new LogChangedError(edges);
+    if (position.next > end) throw new LogChangedError(watermarks);
 
     while (position.next < end) {
       const from = position.next;
-      const fetched = await fetchFrom(this.#cluster, edges, from, FETCH_BYTES);
-      await this.#check(edges);
+      const fetched = await fetchFrom(
+        this.#cluster,
+        watermarks,
+        from,
+        FETCH_BYTES,
+      );
+      await this.#check(watermarks);
       if (fetched) {
         position.next = Math.min((fetched.at(-1)?.offset ?? -1) + 1, end);
       } else { // Those records have just been deleted.
-        position.next = (await edgesAt(this.#cluster, edges)).start;
+        position.next = (await watermarksAt(this.#cluster, watermarks)).start;
       }
-      if (position.next <= from) throw new LogChangedError(edges);
+      if (position.next <= from) throw new LogChangedError(watermarks);
 
       const all = fetched?.filter((r) => r.offset >= from && r.offset < end);
       if (!all) continue;
@@ -86,10 +93,10 @@ export class TopicReader {
     }
   }
 
-  async #check(place: Place): Promise<void> {
-    const { landmark } = this.#positions.get(place.partition)!;
-    if (await isReplaced(this.#cluster, place, landmark)) {
-      throw new LogChangedError(place);
+  async #check(topicPartition: TopicPartition): Promise<void> {
+    const { landmark } = this.#positions.get(topicPartition.partition)!;
+    if (await isReplaced(this.#cluster, topicPartition, landmark)) {
+      throw new LogChangedError(topicPartition);
     }
   }
 }

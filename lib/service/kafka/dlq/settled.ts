@@ -8,12 +8,12 @@ import type { Cluster } from "kafkajs";
 import { asText } from "../../envelope.ts";
 import type { Connection } from "../client/connection.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
-import { edgesOf, type Place } from "../client/log.ts";
+import { type TopicPartition, watermarksOf } from "../client/log.ts";
 import { type Mark, MarkSet } from "./mark-set.ts";
 import { TopicReader } from "./reader.ts";
 
 export const markOf = (
-  { partition }: Place,
+  { partition }: TopicPartition,
   { offset, timestamp }: FetchedRecord,
 ): Mark => [partition, offset, timestamp];
 
@@ -40,8 +40,8 @@ export class SettledLetters {
     }
   }
 
-  has(place: Place, letter: FetchedRecord): boolean {
-    return this.#marks.has(markOf(place, letter));
+  has(topicPartition: TopicPartition, letter: FetchedRecord): boolean {
+    return this.#marks.has(markOf(topicPartition, letter));
   }
 
   /** Creates the topic of marks, so that no letter is replayed in vain. */
@@ -60,9 +60,9 @@ export class SettledLetters {
     if (before.size === 0) return;
     await this.#kafka.deleteRecords(this.#dlq, before);
 
-    const edges = await edgesOf(this.#cluster, this.#dlq);
+    const watermarks = await watermarksOf(this.#cluster, this.#dlq);
     const isNeeded = ([partition, offset]: Mark): boolean =>
-      offset >= edges[partition]?.start;
+      offset >= watermarks[partition]?.start;
     const needed = new Set<number>();
     const spent = new Map<number, number>();
     for await (const { partition, records } of this.#read()) {

@@ -3,10 +3,14 @@
 // A group's commits, and what we note in their metadata.
 
 import type { Admin, Cluster } from "kafkajs";
-import { isReplaced, type Landmark, type Place } from "../client/log.ts";
+import {
+  isReplaced,
+  type Landmark,
+  type TopicPartition,
+} from "../client/log.ts";
 import type { Range } from "./progress.ts";
 
-export interface Commit extends Place {
+export interface Commit extends TopicPartition {
   /** Every record before it is settled… */
   offset: number;
   /** …and so are these later ones. */
@@ -36,11 +40,11 @@ export function toMetadata({ offset, settled, landmark }: Commit): string {
 }
 
 export function fromMetadata(
-  place: Place,
+  topicPartition: TopicPartition,
   offset: number,
   text: string,
 ): Commit {
-  const commit: Commit = { ...place, offset, settled: [] };
+  const commit: Commit = { ...topicPartition, offset, settled: [] };
   const at = text.match(/(?:^|;)at:(\d+)\/(\d+)\/(\w+)$/);
   // A tool that mirrors a cluster changes the offset and keeps the metadata.
   if (offset < 0 || at && +at[1] !== offset) return commit;

@@ -14,12 +14,12 @@ import { FetchHistory, STALL_MS } from "./fetch-history.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
 import { retryTopicsInUse } from "./group.ts";
 import {
-  edgesAt,
-  edgesOf,
   inWords,
   isReplaced,
   nameOf,
-  type Place,
+  type TopicPartition,
+  watermarksAt,
+  watermarksOf,
 } from "../client/log.ts";
 import {
   type Answer,
@@ -39,7 +39,7 @@ export interface Reading {
   lanes(session: Session): Lanes;
   /** Resolves with false if the record was not acked. */
   handle(
-    at: Place,
+    at: TopicPartition,
     record: FetchedRecord,
     redeliveries: number,
     signal: AbortSignal,
@@ -117,7 +117,7 @@ export class GroupConsumer implements Member {
     return [...this.#topics];
   }
 
-  async afterJoin(assigned: Place[]): Promise<void> {
+  async afterJoin(assigned: TopicPartition[]): Promise<void> {
     const { topic, group } = this.#reading;
     const wasHereFirst = this.#lanes !== undefined;
     const commits = await this.#kafka.admin(async (admin) => {
@@ -137,8 +137,8 @@ export class GroupConsumer implements Member {
 
     const inherited = await this.#inherit(assigned, commits);
     if (this.#session.signal.aborted) return;
-    for (const place of assigned) {
-      this.#add(place, inherited.get(nameOf(place)));
+    for (const topicPartition of assigned) {
+      this.#add(topicPartition, inherited.get(nameOf(topicPartition)));
     }
     this.#lanes = this.#reading.lanes(this.#session);
   }
@@ -190,35 +190,45 @@ export class GroupConsumer implements Member {
     this.#partitions.get(nameOf(answer))?.take(answer);
   }
 
-  async onOutOfRange(place: Place, offset: number): Promise<void> {
+  async onOutOfRange(
+    topicPartition: TopicPartition,
+    offset: number,
+  ): Promise<void> {
     const { cluster } = this.#membership;
-    const partition = this.#partitions.get(nameOf(place));
-    const { start } = await edgesAt(cluster, place);
-    if (!partition || partition !== this.#partitions.get(nameOf(place))) return;
+    const partition = this.#partitions.get(nameOf(topicPartition));
+    const { start } = await watermarksAt(cluster, topicPartition);
+    if (
+      !partition || partition !== this.#partitions.get(nameOf(topicPartition))
+    ) return;
     if (start <= offset) {
       // The log was too short, though it may have grown again since.
       for (const landmark of [{ offset: offset - 1 }, partition.landmark]) {
-        if (await isReplaced(cluster, place, landmark)) this.#startOver(place);
+        if (await isReplaced(cluster, topicPartition, landmark)) {
+          this.#startOver(topicPartition);
+        }
       }
       return;
     }
-    const what = `${start - offset} records of ${inWords(place)}`;
+    const what = `${start - offset} records of ${inWords(topicPartition)}`;
     this.#reading.log.error(`Kafka deleted ${what}, before we read them`);
     partition.take({ records: [], to: start });
-    this.#membership.seek(place, start);
+    this.#membership.seek(topicPartition, start);
   }
 
   /** A commit, so that a restart or a new partition can't skip any further. */
   async #skipToEnd(): Promise<void> {
-    const edges = await edgesOf(this.#membership.cluster, this.#reading.topic);
+    const watermarks = await watermarksOf(
+      this.#membership.cluster,
+      this.#reading.topic,
+    );
     await this.#membership.commit(
-      edges.map((each) => ({ ...each, offset: each.end, settled: [] })),
+      watermarks.map((each) => ({ ...each, offset: each.end, settled: [] })),
     );
   }
 
   /** Keeps the commits that still hold, and takes back the others. */
   async #inherit(
-    assigned: Place[],
+    assigned: TopicPartition[],
     all: Commit[],
   ): Promise<Map<string, Commit>> {
     const { replaced, log } = this.#reading;
@@ -230,7 +240,7 @@ export class GroupConsumer implements Member {
     const good = new Set(await stillTrue(cluster, unrefuted));
     for (const commit of ours.filter((each) => !good.has(each))) {
       if (!replaced.has(nameOf(commit))) log.error(startingOver(commit));
-      const { start } = await edgesAt(cluster, commit);
+      const { start } = await watermarksAt(cluster, commit);
       const { topic, partition } = commit;
       await this.#membership
         .commit([{ topic, partition, offset: start, settled: [] }]);
@@ -240,16 +250,21 @@ export class GroupConsumer implements Member {
   }
 
   /** What we hold is from another log, so we drop it all, as at a rebalance. */
-  #startOver(place: Place): void {
+  #startOver(topicPartition: TopicPartition): void {
     const { replaced, log } = this.#reading;
-    if (!replaced.has(nameOf(place))) log.error(startingOver(place));
-    replaced.add(nameOf(place));
+    if (!replaced.has(nameOf(topicPartition))) {
+      log.error(startingOver(topicPartition));
+    }
+    replaced.add(nameOf(topicPartition));
     this.#membership.rejoin();
   }
 
-  #add(place: Place, commit?: Commit): void {
+  #add(topicPartition: TopicPartition, commit?: Commit): void {
     const { topic, concurrency, uncommitted, handle } = this.#reading;
-    const [name, retry] = [nameOf(place), place.topic !== topic];
+    const [name, retry] = [
+      nameOf(topicPartition),
+      topicPartition.topic !== topic,
+    ];
     const before = { commit, records: uncommitted.get(name) };
     uncommitted.delete(name);
 
@@ -262,8 +277,13 @@ export class GroupConsumer implements Member {
         return settled;
       }, retry);
     };
-    const delay = retry ? delayOf(place.topic) : 0;
-    const partition: Partition = new Partition(place, delay, before, run);
+    const delay = retry ? delayOf(topicPartition.topic) : 0;
+    const partition: Partition = new Partition(
+      topicPartition,
+      delay,
+      before,
+      run,
+    );
     this.#partitions.set(name, partition);
     this.#histories.set(name, new FetchHistory(Date.now()));
   }
@@ -303,8 +323,10 @@ export class GroupConsumer implements Member {
   }
 }
 
-const startingOver = (place: Place): string =>
-  `${inWords(place)}, is no longer the log that the group was reading: ` +
+const startingOver = (topicPartition: TopicPartition): string =>
+  `${
+    inWords(topicPartition)
+  }, is no longer the log that the group was reading: ` +
   "it was deleted, lost or cut short. Reading it from its start";
 
 const stalled = (answer: Answer): string =>

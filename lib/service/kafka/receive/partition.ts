@@ -6,7 +6,7 @@
 import { Queue } from "../../transport/queue.ts";
 import type { Commit } from "./commits.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
-import type { Landmark, Place } from "../client/log.ts";
+import type { Landmark, TopicPartition } from "../client/log.ts";
 import type { Answer } from "../client/membership.ts";
 import { Progress } from "./progress.ts";
 
@@ -26,7 +26,7 @@ const weightOf = (record: FetchedRecord): number => 900 + record.size;
 /** A record that waits for longer than this many fetches lets go of its own. */
 const FETCHES_KEPT = 2;
 
-export class Partition implements Place {
+export class Partition implements TopicPartition {
   readonly topic: string;
   readonly partition: number;
   /** Whether there is progress that has not been committed. */
@@ -49,7 +49,7 @@ export class Partition implements Place {
   #activeAt = 0;
 
   constructor(
-    { topic, partition }: Place,
+    { topic, partition }: TopicPartition,
     delay: number,
     { commit, records = [] }: Before,
     onDue: (record: FetchedRecord) => void,

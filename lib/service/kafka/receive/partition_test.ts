@@ -18,8 +18,13 @@ const recordsOf = (values: string): FetchedRecord[] =>
 /** A partition that has fetched these values, and what it has released. */
 function fetching(values: string, records?: FetchedRecord[]) {
   const due: FetchedRecord[] = [];
-  const place = { topic: "t", partition: 0 };
-  const partition = new Partition(place, 0, { records }, (r) => due.push(r));
+  const topicPartition = { topic: "t", partition: 0 };
+  const partition = new Partition(
+    topicPartition,
+    0,
+    { records },
+    (r) => due.push(r),
+  );
   partition.take({ records: recordsOf(values), to: values.length });
   const released = due.map((record) => record.contents().value).join("");
   return { partition, due, values: released };

@@ -5,12 +5,12 @@ import { seeded } from "../../../../compose/harness/fakes.ts";
 import { fromMetadata, toMetadata } from "./commits.ts";
 import { Progress, type Range } from "./progress.ts";
 
-const place = { topic: "t", partition: 0 };
+const topicPartition = { topic: "t", partition: 0 };
 const landmark = { offset: 9_007_199_254_740_991, fingerprint: "123456789012" };
 const metadataOf = (offset: number, settled: Range[]): string =>
-  toMetadata({ ...place, offset, settled, landmark });
+  toMetadata({ ...topicPartition, offset, settled, landmark });
 const settledIn = (offset: number, text: string): Range[] =>
-  fromMetadata(place, offset, text).settled;
+  fromMetadata(topicPartition, offset, text).settled;
 
 Deno.test("through any handovers, no record is skipped and none repeats", () => {
   for (let seed = 1; seed <= 200; seed++) {
@@ -62,9 +62,9 @@ Deno.test("metadata is read in format 1, and anyone else's is ignored", () => {
 
 Deno.test("metadata keeps its landmark, and counts only at its own offset", () => {
   const text = metadataOf(10, [[11, 16]]);
-  assertEquals(fromMetadata(place, 10, text).landmark, landmark);
-  assertEquals(fromMetadata(place, 77, text), {
-    ...place,
+  assertEquals(fromMetadata(topicPartition, 10, text).landmark, landmark);
+  assertEquals(fromMetadata(topicPartition, 77, text), {
+    ...topicPartition,
     offset: 77,
     settled: [],
   });

@@ -8,7 +8,7 @@ import { errorText, type Log } from "../../report.ts";
 import { type Waiting, waitQueueOf } from "../../transport/contract.ts";
 import { type Commit, commitsOf, stillTrue } from "./commits.ts";
 import type { Connection } from "../client/connection.ts";
-import { type Edges, edgesOf, nameOf } from "../client/log.ts";
+import { nameOf, type Watermarks, watermarksOf } from "../client/log.ts";
 
 export const isRetryTopic = (group: string, topic: string): boolean =>
   topic === waitQueueOf(group, delayOf(topic));
@@ -39,19 +39,19 @@ export async function countWaiting(
   const topics = await kafka.admin((admin) => retryTopics(admin, group));
   if (topics.length === 0) return [];
   const commits = await retryCommits(kafka, cluster, group);
-  const byPlace = new Map(commits.map((commit) => [nameOf(commit), commit]));
+  const byName = new Map(commits.map((commit) => [nameOf(commit), commit]));
   const waiting: Waiting[] = [];
   for (const topic of topics) {
     let count = 0;
-    for (const edges of await edgesOf(cluster, topic)) {
-      count += unsettled(edges, byPlace.get(nameOf(edges)));
+    for (const watermarks of await watermarksOf(cluster, topic)) {
+      count += unsettled(watermarks, byName.get(nameOf(watermarks)));
     }
     waiting.push({ delay: delayOf(topic), count });
   }
   return waiting;
 }
 
-function unsettled({ start, end }: Edges, commit?: Commit): number {
+function unsettled({ start, end }: Watermarks, commit?: Commit): number {
   let count = end - start;
   for (
     const [from, to] of commit ? [[0, commit.offset], ...commit.settled] : []
