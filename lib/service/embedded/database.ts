@@ -62,8 +62,8 @@ function isEmpty(path: string, { table, columns }: Layout): boolean {
 }
 
 /** JSON, in which bytes are written as `{"$base64": "…"}`. */
-export function pack(envelope: Envelope): string {
-  return JSON.stringify(envelope, function (name: string, value: unknown) {
+export function pack(data: object): string {
+  return JSON.stringify(data, function (name: string, value: unknown) {
     const original = this[name]; // A Buffer's `value` is already its toJSON().
     if (!(original instanceof Uint8Array)) return value;
     return { $base64: Buffer.from(original).toString("base64") };

@@ -89,7 +89,7 @@ export function inOrder<T>(
     const key = String(keyOf(message));
     await gate.pass(key, parkable, async () => {
       if (parking.keys().has(key)) {
-        if (guard(() => parking.has(parkable))) return;
+        if (guard(() => parking.has(key, parkable))) return;
         guard(() => park(key, parkable));
         return log.warn(`parked ${message.id} behind an earlier message`);
       }

@@ -10,6 +10,7 @@ import {
 import {
   DeferMessageAction,
   DontAckAction,
+  type Envelope,
   RejectMessageAction,
 } from "../pump.ts";
 import { sleep } from "../transport/session.ts";
@@ -172,6 +173,45 @@ Deno.test("a duplicate is parked once, and a reused id is no duplicate", async (
   assertEquals(c.handler.parked(), 2);
   await c.handler(message("a3", "a2"));
   assertEquals(c.handler.parked(), 3);
+});
+
+Deno.test("the same id and body under another key is no duplicate", async () => {
+  await using c = consumer(["a1"], {
+    key: ({ envelope }) => text(envelope.key!),
+  });
+  for (const body of ["a1", "paid", "paid"]) {
+    for (const key of ["A", "B"]) {
+      const sent = message(body);
+      sent.envelope.key = bytes(key);
+      await c.handler(sent);
+    }
+  }
+  c.faults.clear();
+  for (const key of ["A", "B"]) await c.handler.retry(key);
+  assertEquals(c.handled, ["a1", "paid", "a1", "paid"]);
+});
+
+Deno.test("a duplicate is the same in all that its sender said", async () => {
+  await using c = consumer(["a1"], { key: () => "a", tombstone: () => "" });
+  await c.feed("a1");
+  const deliver = (more: Partial<Envelope>) => {
+    const sent = message("", "one id");
+    return c.handler({ ...sent, envelope: { ...sent.envelope, ...more } });
+  };
+  const different: Partial<Envelope>[] = [
+    {},
+    { body: null },
+    { key: bytes("k") },
+    { headers: { A: bytes("1"), B: 2 } },
+    { headers: { A: bytes("2"), B: 2 } },
+    { exchange: "shop", routingKey: "paid" },
+    { exchange: "shop", routingKey: "shipped" },
+    { properties: { type: "refund" } },
+  ];
+  for (const more of [...different, ...different]) await deliver(more);
+  await deliver({ deliveries: 2, timestamp: 1 });
+  await deliver({ headers: { B: 2, HandledCount: 0, A: bytes("1") } });
+  assertEquals(c.handler.parked(), 1 + different.length);
 });
 
 Deno.test("past the cap it stops acknowledging", async () => {

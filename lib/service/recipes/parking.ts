@@ -77,9 +77,14 @@ export class Parking {
     return this.#count;
   }
 
-  has(message: Parkable): boolean {
-    const where = "identity = ? AND +dead = 0"; // "+" picks the right index.
-    return this.#select(where, identityOf(message)).length > 0;
+  /** Whether a duplicate of this message is parked under this key. */
+  has(key: string, message: Parkable): boolean {
+    // "+" keeps SQLite from picking the other index.
+    const where = "identity = ? AND +key = ? AND +dead = 0";
+    const alike = this.#select(where, digestOf(message), JSON.stringify(key));
+    const isDuplicate = (parked: Parked): boolean =>
+      identityOf({ ...parked, id: message.id }) === identityOf(message);
+    return alike.some(isDuplicate);
   }
 
   add(key: string, message: Parkable): void {
@@ -88,7 +93,7 @@ export class Parking {
       JSON.stringify(key),
       message.topic,
       pack(message.envelope),
-      identityOf(message),
+      digestOf(message),
     );
     this.#keys.add(key);
     this.#count++;
@@ -156,8 +161,24 @@ export class Parking {
   }
 }
 
-/** The body counts too, since a careless sender may use one id twice. */
-export function identityOf({ id, topic, envelope }: Parkable): string {
+/** What the column `identity` holds. It finds the rows worth comparing. */
+function digestOf({ id, topic, envelope }: Parkable): string {
   const hash = createHash("sha256").update(JSON.stringify([topic, id]));
   return hash.update(envelope.body ?? "").digest("hex");
+}
+
+/** A message gains these when RabbitMQ's receiver moves it to the back. */
+const ADDED = /^(Original(Topic|Exchange|RoutingKey)|(Handled|Replay)Count)$/;
+
+/**
+ * The same for duplicates only. All that a sender has said counts, since one id
+ * may be used twice, as for an order that is paid and then shipped.
+ */
+export function identityOf(message: Parkable): string {
+  const { body, key, exchange, routingKey, properties } = message.envelope;
+  const headers = Object.entries(message.envelope.headers)
+    .filter(([name, value]) => value !== undefined && !ADDED.test(name))
+    .sort(([a], [b]) => a < b ? -1 : 1);
+  const rest = [body === null, key, exchange, routingKey, properties, headers];
+  return digestOf(message) + pack(rest);
 }

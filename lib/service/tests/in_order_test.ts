@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// inOrder, when a message that was not acked has twins, or never comes again.
+// inOrder, when a message that was not acked has duplicates, or never comes again.
 
 import { Buffer } from "node:buffer";
 import { assertEquals } from "@std/assert";
