@@ -1,31 +1,42 @@
 // SPDX-License-Identifier: MIT
 
-// A handler says what becomes of a message by how it exits. It returns, and the
-// message is acknowledged; or it throws an action.
+// A handler decides what happens to a message by the way that it ends. When it
+// returns, the message is acked (acknowledged), and the broker forgets it. For
+// anything else, it throws one of these actions.
 
 export class Action extends Error {
   override name: string = this.constructor.name;
 }
+
 /** It will never work: move the message to the dead-letter queue (DLQ). */
 export class RejectMessageAction extends Action {
   readonly pumpAction = "reject";
 }
+
 /** It may work later: bring the message back, after `delay` ms if given. */
 export class DeferMessageAction extends Action {
   readonly pumpAction = "defer";
-  readonly delay?: number;
+  readonly delay: number | undefined;
   constructor(text?: string, options?: ErrorOptions & { delay?: number }) {
     super(text, options);
     this.delay = options?.delay;
   }
 }
-/** Nothing may pass it: leave the message for the broker to deliver again. */
+
+/** Nothing may overtake it: leave the message for the broker to redeliver. */
 export class DontAckAction extends Action {
   readonly pumpAction = "don't ack";
 }
+
 /** Drop the message. This loses it, so it happens only when you ask. */
 export class AckAction extends Action {
   readonly pumpAction = "ack";
+}
+
+/** Goes by the tag, since a program may load two copies of these classes. */
+export function actionOf(error: unknown): string | undefined {
+  const isAction = error instanceof Error && "pumpAction" in error;
+  return isAction ? String(error.pumpAction) : undefined;
 }
 
 // A wrapper turns any ordinary error into its action.
@@ -34,13 +45,13 @@ export const deferMessageOnError: Wrapper = onError(DeferMessageAction);
 export const dontAckOnError: Wrapper = onError(DontAckAction);
 export const ackOnError: Wrapper = onError(AckAction);
 
-function onError(Chosen: typeof Action): Wrapper {
+function onError(ActionToThrow: typeof Action): Wrapper {
   return (handler) => async (message) => {
     try {
       await handler(message);
     } catch (error) {
-      if (actionOf(error)) throw error; // The handler has chosen.
-      throw new Chosen(textOf(error), { cause: error });
+      if (actionOf(error)) throw error; // The handler has chosen for itself.
+      throw new ActionToThrow(textOf(error), { cause: error });
     }
   };
 }
@@ -48,88 +59,139 @@ function onError(Chosen: typeof Action): Wrapper {
 /** Gives a message to the handler, and resolves with whether it was acked. */
 export async function pump<T>(
   delivery: Delivery,
-  options: PumpOptions<T>,
+  { topic, parse, handler, delays = [], log }: PumpOptions<T>,
 ): Promise<boolean> {
   const { id, headers, redeliveries = 0 } = delivery;
-  const { topic, parse, handler, log } = options;
-  // Others may forward our headers, so they count only if we wrote them.
-  const count = `${headers.OriginalTopic}` === topic && headers.HandledCount;
-  const deferrals = /^\d{1,9}$/.test(`${count}`) ? Number(count) : 0;
+  const deferrals = deferralsOf(headers, topic);
   const attempt = 1 + deferrals + redeliveries;
 
-  let parsed = false;
+  let body: T;
   try {
-    const body = await parse(new Uint8Array(delivery.body ?? []));
-    parsed = true;
+    body = await parse(new Uint8Array(delivery.body ?? []));
+  } catch (error) {
+    return obey(error, actionOf(error) ?? "reject", "Unacceptable");
+  }
+
+  try {
     await handler({ id, body, attempt, envelope: { headers: { ...headers } } });
   } catch (error) {
-    const [action, why] = [actionOf(error), textOf(error)];
-    if (parsed && !action) {
-      log.warn(`stopping at ${id}, unacked: wrap the handler to go on`);
-      throw error; // Nobody has chosen, and any guess could lose the message.
-    }
-    if (action === "defer") return defer(why, Object(error).delay);
-    if (action === "don't ack") return dontAck(why);
-    if (action === "ack") log.warn(`dropped ${id}: ${why}`);
-    else return reject(parsed ? "DeliveryError" : "Unacceptable", why);
+    return obey(error, actionOf(error), "DeliveryError");
   }
-  delivery.ack();
-  return true;
+  return ack();
+
+  function obey(
+    error: unknown,
+    action: string | undefined,
+    reason: string,
+  ): boolean | Promise<boolean> {
+    const why = textOf(error);
+    switch (action) {
+      case "reject":
+        return reject(reason, why);
+      case "defer":
+        return defer(why, (error as DeferMessageAction).delay);
+      case "don't ack":
+        return dontAck(why);
+      case "ack":
+        log.warn(`dropped ${id}: ${why}`);
+        return ack();
+      default: // Nobody has chosen, and any guess could lose the message.
+        log.warn(`stopping at ${id}, unacked: wrap the handler to go on`);
+        throw error;
+    }
+  }
+
+  function ack(): boolean {
+    delivery.ack();
+    return true;
+  }
+
+  function dontAck(why: string): boolean {
+    log.warn(`not acked ${id}: ${why}`);
+    delivery.dontAck();
+    return false;
+  }
 
   function reject(reason: string, why: string): Promise<boolean> {
-    const said = parsed ? `: ${why}` : ""; // A parser may quote the body.
-    return move(delivery.copyToDlq, `rejected ${id}: ${reason}${said}`, {
+    const letter = {
+      ...headersOfCopy(),
       RejectionReason: reason,
       RejectionMessage: why,
       RejectionTimestamp: new Date().toISOString(),
-    });
+    };
+    // A parser's error may quote the body, which has no place in a log.
+    const detail = reason === "Unacceptable" ? "" : `: ${why}`;
+    const line = `rejected ${id}: ${reason}${detail}`;
+    return copyThenAck(() => delivery.copyToDlq(letter), line);
   }
 
-  function defer(why: string, asked?: number): Promise<boolean> {
+  function defer(why: string, asked: number | undefined): Promise<boolean> {
     const { copyToWaitQueue } = delivery;
-    if (!copyToWaitQueue) throw new Error("to defer, add copyToWaitQueue");
-    const { delays = [] } = options;
+    if (!copyToWaitQueue) {
+      throw new Error(
+        "to defer, start from the defer sample: it does all three",
+      );
+    }
     if (deferrals >= delays.length) return reject("RetriesExhausted", why);
-    const ms = asked ?? delays[deferrals];
+    const ms = asked ?? delays[deferrals] ?? 0;
     if (!delays.includes(ms)) throw new Error(`to defer, add ${ms} to delays`);
     const line = `deferred ${id} for ${ms} ms: ${why}`;
-    return move((copy) => copyToWaitQueue(copy, ms), line);
-  }
-
-  async function dontAck(why: string): Promise<boolean> {
-    log.warn(`not acked ${id}: ${why}`);
-    await delivery.dontAck();
-    return false;
+    return copyThenAck(() => copyToWaitQueue(headersOfCopy(), ms), line);
   }
 
   // Copy first, ack second: a crash in between repeats the message, where the
   // other order would lose it.
-  async function move(copy: Copy, line: string, added = {}): Promise<boolean> {
-    const counted = { OriginalTopic: topic, HandledCount: deferrals + 1 };
+  async function copyThenAck(
+    copy: () => Promise<unknown>,
+    line: string,
+  ): Promise<boolean> {
     try {
-      await copy({ ...headers, ...added, ...counted });
+      await copy();
     } catch (refusal) {
       return dontAck(`its copy was not stored: ${textOf(refusal)}`);
     }
     log.warn(line);
-    delivery.ack();
-    return true;
+    return ack();
+  }
+
+  function headersOfCopy(): Headers {
+    return { ...headers, OriginalTopic: topic, HandledCount: deferrals + 1 };
   }
 }
 
-/** Not instanceof, which fails if this file is loaded twice. */
-export const actionOf = (error: unknown): string | undefined =>
-  error instanceof Error ? Object(error).pumpAction : undefined;
+/** Another service may forward its headers, so only our topic's count is used. */
+function deferralsOf(headers: Headers, topic: string): number {
+  if (String(headers.OriginalTopic) !== topic) return 0;
+  const count = Number(headers.HandledCount);
+  return Number.isSafeInteger(count) && count > 0 ? count : 0;
+}
 
-/** Whatever was thrown, as text that is short enough for a header. */
-const textOf = (error: unknown): string =>
-  String(Object(error).message || error).slice(0, 1000);
+/** What went wrong, and its root cause: "fetch failed: connect ECONNREFUSED". */
+export function textOf(error: unknown): string {
+  let root = error;
+  for (let depth = 0; depth < 10; depth++) {
+    const { cause, errors } = Object(root); // An AggregateError has `errors`.
+    root = cause ?? (Array.isArray(errors) ? errors[0] : undefined) ?? root;
+  }
+  const [text, rootText] = [messageOf(error), messageOf(root)];
+  if (text.includes(rootText)) return text;
+  return messageOf(`${text.slice(0, 500)}: ${rootText}`);
+}
+
+/** Anything can be thrown. This is its own text, short enough for a header. */
+export function messageOf(error: unknown): string {
+  try {
+    const text = String(Object(error).message || error);
+    const said = text === "[object Object]" ? JSON.stringify(error) : text;
+    return said.length > 1000 ? `${said.slice(0, 1000)}… [cut]` : said;
+  } catch {
+    return "a value that can't be turned into text";
+  }
+}
 
 export type Handler<T> = (message: Message<T>) => unknown;
-export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
 export type Headers = Record<string, unknown>;
-/** Stores the message with these headers, and resolves once it is confirmed. */
-export type Copy = (headers: Headers) => Promise<unknown>;
+export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
 
 export interface Message<T> {
   id: string;
@@ -145,8 +207,9 @@ export interface Delivery {
   headers: Headers;
   redeliveries?: number; // How often it has come back without an ack.
   ack(): void;
-  dontAck(): unknown;
-  copyToDlq: Copy;
+  dontAck(): void;
+  // A copy resolves only when the broker has confirmed it.
+  copyToDlq: (headers: Headers) => Promise<unknown>;
   copyToWaitQueue?: (headers: Headers, delay: number) => Promise<unknown>;
 }
 

@@ -125,7 +125,7 @@ Deno.test("a defer with no wait queue stops, and says what to add", async () => 
   ]);
   const none = await deliver(asking(), { copyToWaitQueue: undefined });
   assertEquals([none.acked.message, none.steps], [
-    "to defer, add copyToWaitQueue",
+    "to defer, start from the defer sample: it does all three",
     [],
   ]);
 });
@@ -192,7 +192,7 @@ Deno.test("a wrapper makes an action of an error, and lets an action pass", asyn
       await wrap(throwing(error))(message);
     const long = new Error("x".repeat(5000));
     const { cause, message: text } = await assertRejects(call(long), Own);
-    assert(cause === long && text.length === 1000);
+    assert(cause === long && text === `${"x".repeat(1000)}… [cut]`);
     for (const [, Other] of wrappers) {
       await assertRejects(call(new Other()), Other);
     }

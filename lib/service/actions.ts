@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: MIT
 
-// The pump's actions and wrappers, made proof against a slip in a call and
-// against anything that can be thrown.
+// The samples' actions and wrappers, typed for the package's fuller message.
 
 import { inspect } from "node:util";
-import * as plain from "../pump.ts";
+import * as lesson from "../pump.ts";
 import type { Envelope } from "./envelope.ts";
-import { errorText } from "./report.ts";
 
 export {
   AckAction,
   Action,
+  actionOf,
   DontAckAction,
   RejectMessageAction,
 } from "../pump.ts";
@@ -20,7 +19,6 @@ export const MAX_DELAY = 2 ** 31 - 1;
 
 export type Handler<T> = (message: Message<T>) => unknown;
 export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
-type Kind = "reject" | "defer" | "don't ack" | "ack";
 
 export interface Message<T> {
   id: string;
@@ -35,43 +33,43 @@ export interface Message<T> {
   signal: AbortSignal;
 }
 
-/** It may work later: bring the message back, after `delay` ms if given. */
-export class DeferMessageAction extends plain.DeferMessageAction {
-  constructor(text?: string, options: ErrorOptions & { delay?: number } = {}) {
-    checkDefer(text, options);
-    super(text, options);
-  }
-}
+// A wrapper passes its message on whole, whatever fields that has.
+export const rejectMessageOnError = lesson
+  .rejectMessageOnError as unknown as Wrapper;
+export const deferMessageOnError = lesson
+  .deferMessageOnError as unknown as Wrapper;
+export const dontAckOnError = lesson.dontAckOnError as unknown as Wrapper;
+export const ackOnError = lesson.ackOnError as unknown as Wrapper;
 
-function checkDefer(text: unknown, options: unknown): void {
-  function refuse(): never {
-    const got = `${inspect(text)}, ${inspect(options)}`;
-    throw new TypeError(`a defer takes text, then { delay: ms }: got ${got}`);
+/**
+ * It may work later: bring the message back, after `delay` ms if given.
+ *
+ * This is the samples' class, behind a check of its arguments. What a wrapper
+ * throws would be no instance of a subclass.
+ */
+export const DeferMessageAction: typeof lesson.DeferMessageAction = new Proxy(
+  lesson.DeferMessageAction,
+  {
+    construct(Defer, [text, options], Derived): object {
+      checkDefer(text, options);
+      const Made = Derived === DeferMessageAction ? Defer : Derived;
+      return Reflect.construct(Defer, [text, options], Made);
+    },
+  },
+);
+export type DeferMessageAction = lesson.DeferMessageAction;
+
+function checkDefer(text: unknown, options: unknown = {}): void {
+  function refuse(rule = "a defer takes text, then { delay: ms }"): never {
+    throw new TypeError(`${rule}: got ${inspect(text)}, ${inspect(options)}`);
   }
   if (typeof text === "object" && text && "delay" in text) refuse();
   if (typeof options !== "object") refuse();
-  const { delay = 0, cause: _, ...unknown } = { ...options } as Options;
+  const given: Record<string, unknown> = { ...options };
+  const { delay = 0, cause: _, ...unknown } = given;
   if (Object.keys(unknown).length > 0) refuse();
-  if (typeof delay !== "number" || !(delay <= MAX_DELAY)) refuse();
-}
-
-type Options = Record<string, unknown>;
-
-export const actionOf = plain.actionOf as (error: unknown) => Kind | undefined;
-
-// A wrapper turns any ordinary error into its action.
-export const rejectMessageOnError: Wrapper = onError(plain.RejectMessageAction);
-export const deferMessageOnError: Wrapper = onError(DeferMessageAction);
-export const dontAckOnError: Wrapper = onError(plain.DontAckAction);
-export const ackOnError: Wrapper = onError(plain.AckAction);
-
-function onError(Chosen: typeof plain.Action): Wrapper {
-  return (handler) => async (message) => {
-    try {
-      await handler(message);
-    } catch (error) {
-      if (actionOf(error)) throw error;
-      throw new Chosen(errorText(error), { cause: error });
-    }
-  };
+  if (typeof delay !== "number" || isNaN(delay)) refuse();
+  if (delay > MAX_DELAY) {
+    refuse(`a defer can wait at most ${MAX_DELAY} ms, which is 24.8 days`);
+  }
 }

@@ -1,13 +1,23 @@
 // SPDX-License-Identifier: MIT
 
-// The package's layer around the samples' pump. That pump still decides, copies
-// and acks. This wraps its parser, its handler and its delivery, to add whole
-// envelopes, clones, any delay, a stack in each letter and a report.
+// The loop that obeys an action in a service. Beyond the samples' own, it has
+// whole envelopes, any delay, a stack in each letter and a result to report.
 
-import * as plain from "../pump.ts";
-import { actionOf, type Handler } from "./actions.ts";
+import { textOf } from "../pump.ts";
+import {
+  actionOf,
+  type DeferMessageAction,
+  DontAckAction,
+  type Handler,
+} from "./actions.ts";
 import { type Arrival, clone, type Envelope } from "./envelope.ts";
-import { errorDetail, errorText, isAbort, type Log } from "./report.ts";
+import {
+  errorDetail,
+  errorText,
+  isAbort,
+  type Log,
+  onTopic,
+} from "./report.ts";
 import { watchIfSlow } from "./slow.ts";
 
 export {
@@ -44,165 +54,191 @@ export interface PumpOptions<T> {
   /** From the delay that was asked for to one that has a wait queue. */
   roundUp?: (delay: number) => number;
   log: Log;
+  /** Takes what there is to say of an outcome, in place of `log.warn`. */
+  report?: (outcome: Result["outcome"], text: string) => void;
   /** For the handler. If that fails by its abort, the message is not acked. */
   signal?: AbortSignal;
   /** Aborts as a stop begins, which may cut short a parser or a handler. */
   stopping?: AbortSignal;
 }
 
+type Reason = "DeliveryError" | "RetriesExhausted" | "Unacceptable";
+
 export interface Result {
   outcome: "handled" | "rejected" | "deferred" | "not acked" | "dropped";
-  reason?: "DeliveryError" | "RetriesExhausted" | "Unacceptable";
+  reason?: Reason;
   error?: unknown;
 }
 
 const NEVER: AbortSignal = new AbortController().signal;
+const CUT_SHORT = "it was cut short by a stop or a handover";
 
 /** Gives one delivery to the handler, and settles it as the handler says. */
 export async function pump<T>(
   delivery: Delivery,
   options: PumpOptions<T>,
 ): Promise<Result> {
-  const run = new Run(delivery, options);
-  const finished = watchIfSlow(delivery.envelope.id, options.log);
+  const { topic, handler, signal = NEVER, stopping, log } = options;
+  const { envelope: { id }, handledCount: deferrals } = delivery;
+  const attempt = 1 + deferrals + delivery.redeliveries;
+  const finished = watchIfSlow(id, log);
   try {
-    await plain.pump(run.plainDelivery(), run.plainOptions);
-    return run.result;
-  } catch (error) {
-    throw error === ORDINARY ? run.result.error : error;
+    let body: T;
+    try {
+      body = await parsed(delivery.envelope, options);
+    } catch (error) {
+      const settling = new Settling(delivery, options, error);
+      // A stop may have closed what the parser needs. The next run can tell.
+      if (signal.aborted || stopping?.aborted) return await settling.cutShort();
+      return await settling.obey(actionOf(error) ?? "reject", "Unacceptable");
+    }
+
+    try {
+      const envelope = clone(delivery.envelope); // So that no copy is changed.
+      await handler({ id, topic, body, attempt, deferrals, envelope, signal });
+    } catch (error) {
+      const settling = new Settling(delivery, options, error);
+      const aborted = isAbort(error, signal) || isAbort(error, stopping);
+      if (aborted) return await settling.cutShort();
+      return await settling.obey(actionOf(error), "DeliveryError");
+    }
+    delivery.ack();
+    return { outcome: "handled" };
   } finally {
     finished();
   }
 }
 
-/** Stands for any error that is no action. We put the real one into words. */
-const ORDINARY = new Error("not an action");
+function parsed<T>(
+  delivered: Envelope,
+  { parse, tombstone }: PumpOptions<T>,
+): T | Promise<T> {
+  const envelope = clone(delivered);
+  if (envelope.body) return parse(envelope.body, envelope);
+  if (tombstone) return tombstone(envelope);
+  throw new Error("the body is null (a tombstone)");
+}
 
-/** One delivery as the plain pump sees it, and what has become of it. */
-class Run<T> {
-  readonly plainOptions: plain.PumpOptions<T>;
-  result: Result = { outcome: "handled" };
+/** What becomes of a delivery whose parser or handler has thrown. */
+class Settling<T> {
   readonly #delivery: Delivery;
   readonly #options: PumpOptions<T>;
-  /** The parser's and the handler's own, so that they can't change a copy. */
-  readonly #envelope: Envelope;
-  #unwrapped = false;
+  readonly #error: unknown;
+  readonly #id: string;
 
-  constructor(delivery: Delivery, options: PumpOptions<T>) {
+  constructor(delivery: Delivery, options: PumpOptions<T>, error: unknown) {
     this.#delivery = delivery;
     this.#options = options;
-    this.#envelope = clone(delivery.envelope);
-    this.plainOptions = {
-      topic: options.topic,
-      delays: options.delays,
-      parse: () => this.#parse(),
-      handler: (message) => this.#handle(message),
-      log: this,
-    };
+    this.#error = error;
+    this.#id = delivery.envelope.id;
   }
 
-  /** It has only our count. The body and the headers join a copy later. */
-  plainDelivery(): plain.Delivery {
-    const delivery = this.#delivery;
-    const { envelope, handledCount, redeliveries } = delivery;
-    return {
-      id: envelope.id,
-      body: null,
-      headers: {
-        OriginalTopic: this.#options.topic,
-        HandledCount: handledCount,
-      },
-      redeliveries,
-      ack: () => delivery.ack(),
-      dontAck: () => {
-        this.result = { outcome: "not acked", error: this.result.error };
-        return delivery.dontAck();
-      },
-      copyToDlq: (added) => this.#reject(added),
-      copyToWaitQueue: delivery.copyToWaitQueue &&
-        ((added, ms) => this.#defer(added, ms)),
-    };
-  }
-
-  warn(line: string): void {
-    const { log } = this.#options;
-    if (this.#unwrapped) return log.error(stoppingAt(this.#delivery.envelope));
-    // A parser's action is meant to be read, unlike its other errors.
-    const { reason, error } = this.result;
-    const unsaid = reason === "Unacceptable" && actionOf(error);
-    log.warn(unsaid ? `${line}: ${errorText(error)}` : line);
-  }
-
-  async #parse(): Promise<T> {
-    const { parse, tombstone, signal, stopping } = this.#options;
-    const { body } = this.#delivery.envelope;
-    try {
-      if (body) return await parse(clone(body), this.#envelope);
-      if (tombstone) return await tombstone(this.#envelope);
-      throw new Error("the body is null (a tombstone)");
-    } catch (error) {
-      // A stop may have closed what the parser needs. The next run can tell.
-      const unsure = signal?.aborted || stopping?.aborted;
-      throw this.#note(unsure ? cutShort(error) : error);
+  obey(action: string | undefined, reason: Reason): Promise<Result> | Result {
+    const error = this.#error;
+    switch (action) {
+      case "reject":
+        return this.#reject(reason);
+      case "defer":
+        return this.#defer((error as DeferMessageAction).delay);
+      case "don't ack":
+        return this.#dontAck(error, textOf(error));
+      case "ack":
+        this.#report("dropped", `dropped ${this.#id}: ${this.#said(reason)}`);
+        this.#delivery.ack();
+        return { outcome: "dropped", error };
+      default: // Nobody has chosen, and any guess could lose the message.
+        this.#options.log.error(
+          onTopic(unwrapped(this.#id), this.#options.topic),
+        );
+        throw error;
     }
   }
 
-  async #handle({ id, body, attempt }: plain.Message<T>): Promise<void> {
-    const { topic, handler, signal = NEVER, stopping } = this.#options;
-    const deferrals = this.#delivery.handledCount;
-    const envelope = this.#envelope;
-    try {
-      await handler({ id, topic, body, attempt, deferrals, envelope, signal });
-    } catch (thrown) {
-      const aborted = isAbort(thrown, signal) || isAbort(thrown, stopping);
-      const error = aborted ? cutShort(thrown) : thrown;
-      this.#unwrapped = !actionOf(error);
-      throw this.#note(error);
-    }
+  /** Whatever its wrapper says, the message itself has done nothing wrong. */
+  cutShort(): Promise<Result> {
+    const error = new DontAckAction(CUT_SHORT, { cause: this.#error });
+    return this.#dontAck(error, CUT_SHORT);
   }
 
-  /** Notes what was thrown, and gives what the plain pump is to obey. */
-  #note(error: unknown): unknown {
-    const action = actionOf(error);
-    this.result = { outcome: action === "ack" ? "dropped" : "handled", error };
-    if (!action) return ORDINARY;
-    const { delay, message } = error as plain.DeferMessageAction;
-    if (action !== "defer" || delay === undefined) return error;
-    // For this one delivery, every step of `delays` is the wait that serves it.
-    const ms = waitFor(delay, this.#options);
-    this.plainOptions.delays = this.#options.delays?.map(() => ms);
-    return new plain.DeferMessageAction(message);
-  }
-
-  #reject(added: plain.Headers): Promise<void> {
-    const { error } = this.result;
-    const reason = added.RejectionReason as Result["reason"];
-    this.result = { outcome: "rejected", reason, error };
-    added.RejectionMessage = errorText(error);
-    added.RejectionError = errorDetail(error);
-    return this.#copy(added, (copy) => this.#delivery.copyToDlq(copy));
-  }
-
-  #defer(added: plain.Headers, ms: number): Promise<void> {
-    this.result.outcome = "deferred";
-    return this.#copy(
-      added,
-      (copy) => this.#delivery.copyToWaitQueue!(copy, ms),
+  #reject(reason: Reason): Promise<Result> {
+    const error = this.#error;
+    const copy = this.#copy({
+      RejectionReason: reason,
+      RejectionMessage: textOf(error),
+      RejectionTimestamp: new Date().toISOString(),
+      RejectionError: errorDetail(error),
+    });
+    const said = this.#said(reason);
+    return this.#copyThenAck(
+      () => this.#delivery.copyToDlq(copy),
+      { outcome: "rejected", reason, error },
+      `rejected ${this.#id}: ${reason}${said && `: ${said}`}`,
     );
   }
 
-  async #copy(
-    added: plain.Headers,
-    store: Delivery["copyToDlq"],
-  ): Promise<void> {
-    const { envelope, origin } = this.#delivery;
-    const headers = { ...envelope.headers, ...added, ...origin };
-    try {
-      await store({ ...envelope, headers });
-    } catch (refusal) {
-      this.result = { outcome: "not acked", error: refusal };
-      throw refusal;
+  #defer(asked: number | undefined): Promise<Result> {
+    const delivery = this.#delivery;
+    const { delays = [] } = this.#options;
+    const deferrals = delivery.handledCount;
+    if (!delivery.copyToWaitQueue) {
+      throw new Error("to defer, a delivery needs copyToWaitQueue, and delays");
     }
+    if (deferrals >= delays.length) return this.#reject("RetriesExhausted");
+    const ms = asked === undefined
+      ? delays[deferrals]
+      : waitFor(asked, this.#options);
+    return this.#copyThenAck(
+      () => delivery.copyToWaitQueue!(this.#copy({}), ms),
+      { outcome: "deferred", error: this.#error },
+      `deferred ${this.#id} for ${ms} ms: ${textOf(this.#error)}`,
+    );
+  }
+
+  async #dontAck(error: unknown, why: string): Promise<Result> {
+    this.#report("not acked", `not acked ${this.#id}: ${why}`);
+    await this.#delivery.dontAck();
+    return { outcome: "not acked", error };
+  }
+
+  /** A crash between the two repeats the message, and can't lose it. */
+  async #copyThenAck(
+    store: () => Promise<void>,
+    result: Result,
+    text: string,
+  ): Promise<Result> {
+    try {
+      await store();
+    } catch (refusal) {
+      const why = `its copy was not stored: ${errorText(refusal)}`;
+      return this.#dontAck(refusal, why);
+    }
+    this.#report(result.outcome, text);
+    this.#delivery.ack();
+    return result;
+  }
+
+  #copy(added: Envelope["headers"]): Envelope {
+    const { envelope, origin, handledCount } = this.#delivery;
+    const headers = {
+      ...envelope.headers,
+      OriginalTopic: this.#options.topic,
+      HandledCount: handledCount + 1,
+      ...added,
+      ...origin,
+    };
+    return { ...envelope, headers };
+  }
+
+  /** For the log. A parser's own error may quote the body, even as a cause. */
+  #said(reason: Reason): string {
+    if (reason !== "Unacceptable") return textOf(this.#error);
+    return actionOf(this.#error) ? errorText(this.#error) : "";
+  }
+
+  #report(outcome: Result["outcome"], text: string): void {
+    const { report, log, topic } = this.#options;
+    if (report) report(outcome, text);
+    else log.warn(onTopic(text, topic));
   }
 }
 
@@ -213,13 +249,7 @@ function waitFor<T>(asked: number, options: PumpOptions<T>): number {
   return long.length > 0 ? Math.min(...long) : asked;
 }
 
-/** Whatever its wrapper says, the message itself has done nothing wrong. */
-const cutShort = (cause: unknown): Error =>
-  new plain.DontAckAction("it was cut short by a stop or a handover", {
-    cause,
-  });
-
-const stoppingAt = ({ id }: Envelope): string =>
+const unwrapped = (id: string): string =>
   `stopping at ${id}, which stays on the broker. To go on after an error, ` +
   "wrap the handler in rejectMessageOnError, deferMessageOnError, " +
   "dontAckOnError or ackOnError";

@@ -2,6 +2,10 @@
 
 // Saying what went wrong, in text that can't break a log line or a header.
 
+import { messageOf as errorText, textOf } from "../pump.ts";
+
+export { errorText };
+
 export type Log = Record<"info" | "warn" | "error", (line: string) => void>;
 
 const UNPRINTABLE = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
@@ -21,42 +25,40 @@ export const plainLog = (log: Log): Log => ({
   error: (line) => log.error(plainText(line)),
 });
 
-/** Whatever was thrown, as text that is short enough for a header. */
-export function errorText(error: unknown): string {
-  try {
-    const said = (error as Error | undefined)?.message || error;
-    const text = said?.constructor === Object
-      ? JSON.stringify(said)
-      : String(said);
-    return text.length > 1000 ? `${text.slice(0, 1000)}… [cut]` : text;
-  } catch {
-    return "a value that can't be turned into text";
-  }
-}
+/** An outcome's line ends with its topic, for a service may read several. */
+export const onTopic = (text: string, topic: string): string =>
+  `${text} topic=${topic}`;
+
+// Nothing here asks `instanceof Error`, which under Jest is false of the errors
+// that Node itself throws.
 
 /** An error and all that it wraps, outermost first. */
 export function causes(error: unknown): unknown[] {
   const found = new Set([error]); // A loop over a Set visits what is added.
   for (const each of found) {
-    const inner = each instanceof Error
-      ? [each.cause, Object(each).errors]
-      : [];
-    for (const cause of inner.flat()) if (cause != null) found.add(cause);
+    const { cause, errors } = Object(each);
+    if (cause != null) found.add(cause);
+    if (!Array.isArray(errors)) continue;
+    for (const inner of errors) if (inner != null) found.add(inner);
   }
   return [...found];
 }
 
 /** The type, text and stack of an error and its causes: under 8,000 letters. */
 export function errorDetail(error: unknown): string {
-  const [outer, ...inner] = causes(error);
-  const wrapper = inner.length > 0 && errorText(outer) === errorText(inner[0]);
-  return (wrapper ? inner : [outer, ...inner]).slice(0, 5).map((each) => {
-    if (!(each instanceof Error)) return errorText(each).slice(0, 300);
-    const title = `${each.constructor.name}: ${errorText(each)}`.slice(0, 300);
-    const frames = String(each.stack).match(/\n +at .*/g) ?? [];
-    const top = frames.slice(0, 8).map((frame) => frame.slice(0, 150));
-    return title + top.join("");
-  }).join("\ncaused by ");
+  const all = causes(error);
+  const isWrapper = all.length > 1 && errorText(error) === textOf(all[1]);
+  if (isWrapper) all.shift();
+  return all.slice(0, 5).map(detailOf).join("\ncaused by ");
+}
+
+function detailOf(error: unknown): string {
+  const { stack, constructor } = Object(error);
+  if (typeof stack !== "string") return errorText(error).slice(0, 300);
+  const title = `${constructor?.name}: ${errorText(error)}`.slice(0, 300);
+  const frames = stack.match(/\n +at .*/g) ?? [];
+  const top = frames.slice(0, 8).map((frame) => frame.slice(0, 150));
+  return title + top.join("");
 }
 
 /** Whether the error says no more than that this signal has aborted. */

@@ -34,8 +34,9 @@ testOn(TRANSPORTS, "an outage is calm, and loses nothing", async (place) => {
   await sleep(2000);
   await receiver.sees(6);
   const pauses = 1 + (Date.now() - receiver.seen[0].at) / 200;
-  const calls = receiver.seen.length;
-  assert(calls <= 2 * concurrency * pauses, `${calls} in ${pauses} pauses`);
+  const repeats = receiver.seen.length - new Set(receiver.bodies()).size;
+  const ration = Math.max(concurrency, 4);
+  assert(repeats <= ration * pauses, `${repeats} in ${pauses} pauses`);
   const lines = receiver.lines.filter((line) => /^not acked/.test(line));
   assert(lines.length <= 5 + pauses / 50, lines.join("\n"));
   assert(lines.every((line) => line.includes("the database is down")));

@@ -7,6 +7,7 @@ import { setMaxListeners } from "node:events";
 import { setImmediate as breathe } from "node:timers/promises";
 import { Schedule, Turns } from "./schedule.ts";
 import { type Session, within } from "./session.ts";
+import type { Stragglers } from "./stragglers.ts";
 
 /** Resolves with false to be run again after the pause. */
 export type Job = (
@@ -18,13 +19,7 @@ export interface LanesOptions {
   concurrency: number;
   pause: number;
   grace: number;
-  /** Once it aborts, `close` waits for every job, however long that takes. */
-  signal: AbortSignal;
-  /**
-   * The jobs that earlier Lanes closed without, and their lanes' names. Each
-   * keeps its lane and its share of the concurrency for as long as it runs.
-   */
-  stragglers: Map<Promise<unknown>, string | undefined>;
+  stragglers: Stragglers;
 }
 
 interface Lane {
@@ -58,12 +53,13 @@ export class Lanes {
     this.#idle = options.concurrency;
     this.#schedule = new Schedule(options, () => this.#startWorkers());
     setMaxListeners(0, this.#overstayed.signal); // Every handler may listen.
-    for (const [done, name] of options.stragglers) this.#keepPlace(name, done);
+    for (const name of options.stragglers.names()) this.#reserve(name);
+    options.stragglers.onFinish = (name) => this.#release(name);
     session.signal.addEventListener("abort", this.#closeWithSession);
     if (session.signal.aborted) this.close();
   }
 
-  /** How many lanes wait for nothing but a free handler. */
+  /** How many lanes wait for their first try. */
   get backlog(): number {
     return this.#schedule.backlog;
   }
@@ -80,8 +76,8 @@ export class Lanes {
 
   /**
    * Starts nothing more, and waits for the jobs that are running. After `grace`
-   * their signal aborts. After as long again we wait no more, unless the
-   * receiver is stopping.
+   * their signal aborts. After twice `grace` we wait no more, and those that
+   * still run are stragglers.
    */
   close(): Promise<void> {
     return this.#closing ??= this.#close();
@@ -90,32 +86,35 @@ export class Lanes {
   #closeWithSession = (): void => this.#session.waitFor(this.close());
 
   async #close(): Promise<void> {
-    const { grace, signal, stragglers } = this.#options;
+    const { grace, stragglers } = this.#options;
     const finished = Promise.all([...this.#workers].map(({ done }) => done));
     const finishInTime = () =>
       within(grace, finished).then(() => true, () => false);
     if (!await finishInTime()) {
       this.#overstayed.abort();
-      if (!await finishInTime() && signal.aborted) await finished;
+      await finishInTime();
     }
-    for (const { name, done } of this.#workers) {
-      stragglers.set(done!, name);
-      done!.then(() => stragglers.delete(done!));
-    }
+    for (const { name, done } of this.#workers) stragglers.add(name, done!);
     for (const timer of this.#pausing) clearTimeout(timer);
+    // A straggler keeps us in memory, but must not keep the jobs that waited.
+    this.#pausing.clear();
+    this.#named.clear();
     this.#schedule.close();
     this.#session.signal.removeEventListener("abort", this.#closeWithSession);
   }
 
-  #keepPlace(name: string | undefined, done: Promise<unknown>): void {
-    const lane = { name, job: undefined, redeliveries: 0, behind: undefined };
-    if (name !== undefined) this.#named.set(name, lane);
+  /** A straggler keeps its lane, and its share of the concurrency. */
+  #reserve(name: string | undefined): void {
     this.#idle--;
-    done.then(() => {
-      this.#idle++;
-      this.#moveOn(lane);
-      this.#startWorkers();
-    });
+    if (name === undefined) return;
+    this.#named.set(name, { name, job: undefined, redeliveries: 0 });
+  }
+
+  #release(name: string | undefined): void {
+    if (this.#closing) return;
+    this.#idle++;
+    if (name !== undefined) this.#moveOn(this.#named.get(name)!);
+    this.#startWorkers();
   }
 
   #startWorkers(): void {
@@ -150,7 +149,7 @@ export class Lanes {
           breathed = Date.now();
         }
         lane = this.#schedule.take();
-        this.#startWorkers(); // A success may have lifted the brake.
+        this.#startWorkers(); // The job may have made room for a repeat.
       }
     } catch (error) {
       this.#session.fail(error);

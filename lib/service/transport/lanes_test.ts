@@ -4,16 +4,16 @@ import { assert, assertEquals } from "@std/assert";
 import { until } from "../../../compose/harness/receiver.ts";
 import { Lanes, type LanesOptions } from "./lanes.ts";
 import { Session, sleep } from "./session.ts";
+import { Stragglers } from "./stragglers.ts";
 
 const NEVER = 3_600_000;
 const eventually = (check: () => unknown) => until(`${check}`, check, 20_000);
 
 function lanesWith(options: Partial<LanesOptions>) {
-  const { signal } = new AbortController();
-  const usual = { concurrency: 10, pause: NEVER, grace: 10, signal };
+  const usual = { concurrency: 10, pause: NEVER, grace: 10 };
   const lanes = new Lanes(new Session(), {
     ...usual,
-    stragglers: new Map(),
+    stragglers: new Stragglers(),
     ...options,
   });
   return Object.assign(lanes, { [Symbol.asyncDispose]: () => lanes.close() });
@@ -32,22 +32,50 @@ function run(lanes: Lanes, count: number, fails: (n: number) => boolean) {
   return counts;
 }
 
-Deno.test("while nothing succeeds, a pause gets twice the concurrency", async () => {
-  await using lanes = lanesWith({});
-  const counts = run(lanes, 5000, (n) => n >= 100);
-  await eventually(() => counts.calls >= 120);
-  await sleep(50);
-  assert(counts.calls <= 130, `${counts.calls}`);
-  assertEquals(lanes.backlog, 0); // So other partitions are still fetched.
+Deno.test("in an outage, each message is tried at once, and repeats are rationed", async () => {
+  await using lanes = lanesWith({ pause: 50 });
+  const began = Date.now();
+  const counts = run(lanes, 5000, (n) => n % 100 !== 0);
+  await eventually(() => counts.settled === 50 && counts.calls >= 5050);
+  const pauses = 1 + (Date.now() - began) / 50;
+  assert(counts.calls - 5000 <= 10 * pauses, `${counts.calls}, ${pauses}`);
 });
 
-Deno.test("one success after an outage frees every lane", async () => {
+for (const when of ["have only just failed", "have been repeated"]) {
+  Deno.test(`a single slip doesn't wait behind 200 keys that ${when}`, async () => {
+    await using lanes = lanesWith({ pause: 20 });
+    const counts = run(lanes, 200, () => true);
+    await eventually(() => counts.calls >= (/just/.test(when) ? 200 : 600));
+    const callsBefore: number[] = [];
+    lanes.add("healthy", () => {
+      return Promise.resolve(callsBefore.push(counts.calls) === 2);
+    });
+    await eventually(() => callsBefore.length === 2);
+    const between = callsBefore[1] - callsBefore[0];
+    assert(between <= 30, `${between} repeats went first, at 10 a pause`);
+  });
+}
+
+Deno.test("a stream of new failures starves no older one", async () => {
+  await using lanes = lanesWith({ pause: 5 });
+  let tries = 0;
+  lanes.add("old", () => Promise.resolve(++tries === 2));
+  for (let n = 0; tries < 2; n++) {
+    assert(n < 1000);
+    for (let i = 0; i < 20; i++) {
+      lanes.add(undefined, () => Promise.resolve(false));
+    }
+    await sleep(1);
+  }
+});
+
+Deno.test("repeats that work are not rationed", async () => {
   await using lanes = lanesWith({ pause: 20 });
   let down = true;
   const counts = run(lanes, 5000, () => down);
-  await eventually(() => counts.calls >= 100);
+  await eventually(() => counts.calls >= 5020);
   down = false;
-  await eventually(() => counts.settled === 5000); // At 20 a pause it takes 5 s.
+  await until("the cure", () => counts.settled === 5000, 5000); // Not 10 s.
 });
 
 const MIXES: Record<string, (n: number) => boolean> = {
@@ -85,7 +113,7 @@ Deno.test("repeats that fail slowly leave handlers free", async () => {
   let stuck = 0;
   for (let n = 0; n < 20; n++) {
     lanes.add(`bad ${n}`, (redeliveries) => {
-      if (redeliveries < 2) return Promise.resolve(false);
+      if (redeliveries === 0) return Promise.resolve(false);
       stuck++;
       return release.promise;
     });
@@ -98,7 +126,7 @@ Deno.test("repeats that fail slowly leave handlers free", async () => {
 });
 
 Deno.test("a straggler keeps its lane and its handler", async () => {
-  const options = { concurrency: 2, stragglers: new Map() };
+  const options = { concurrency: 2, stragglers: new Stragglers() };
   const [release, ran] = [Promise.withResolvers<boolean>(), [] as string[]];
   const signals: AbortSignal[] = [];
   const first = lanesWith(options);
@@ -122,5 +150,5 @@ Deno.test("a straggler keeps its lane and its handler", async () => {
   assertEquals([ran, most], [["a", "b"], 1]);
   release.resolve(true);
   await eventually(() => ran.includes("k"));
-  assertEquals(options.stragglers.size, 0);
+  assertEquals([...options.stragglers.names()], []);
 });

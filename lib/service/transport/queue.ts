@@ -27,10 +27,4 @@ export class Queue<T> {
     }
     return item;
   }
-
-  /** The first item changes places with the one at `position`. */
-  swapFirst(position: number): void {
-    const [items, a, b] = [this.#items, this.#head, this.#head + position];
-    [items[a], items[b]] = [items[b], items[a]];
-  }
 }

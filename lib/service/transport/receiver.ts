@@ -7,14 +7,15 @@ import { type Delivery, pump, type PumpOptions } from "../pump.ts";
 import { errorText } from "../report.ts";
 import { CalmLog } from "./calm-log.ts";
 import { MAX_DELAY, type State } from "./contract.ts";
-import { Lanes, type LanesOptions } from "./lanes.ts";
+import { Lanes } from "./lanes.ts";
 import type { Checked } from "./options.ts";
 import { type Broker, type Session, stayConnected } from "./session.ts";
+import { Stragglers } from "./stragglers.ts";
 
 export class Receiver<T> {
   readonly subscription: Checked<T>;
-  readonly #log: CalmLog;
-  readonly #stragglers: LanesOptions["stragglers"] = new Map();
+  readonly #calm: CalmLog;
+  readonly #stragglers = new Stragglers();
   /** For the signal that was last asked for, which seldom changes. */
   #options: PumpOptions<T>;
   #state?: State;
@@ -22,7 +23,7 @@ export class Receiver<T> {
   constructor(subscription: Checked<T>) {
     const { topic, parse, tombstone, handler, delays, signal } = subscription;
     this.subscription = subscription;
-    this.#log = new CalmLog(subscription.log);
+    this.#calm = new CalmLog(subscription.log, topic);
     this.#options = {
       topic,
       parse,
@@ -30,7 +31,8 @@ export class Receiver<T> {
       handler,
       delays,
       roundUp: (delay) => roundUp(delay, delays),
-      log: this.#log,
+      log: subscription.log,
+      report: this.#calm.report,
       stopping: signal,
     };
   }
@@ -39,12 +41,17 @@ export class Receiver<T> {
   async run(loop: () => Promise<void>): Promise<void> {
     this.enter("connecting");
     try {
-      await loop();
+      await loop().finally(() => this.#waitIfStopping());
     } catch (error) {
       this.enter("stopped", error);
       throw error;
     }
     this.enter("stopped");
+  }
+
+  /** A stop waits for every handler. An error doesn't, or one could hide it. */
+  async #waitIfStopping(): Promise<void> {
+    if (this.subscription.signal.aborted) await this.#stragglers.finished();
   }
 
   /** Calls `open` for one session after another, until the receiver stops. */
@@ -81,7 +88,7 @@ export class Receiver<T> {
     const started = onOutcome ? performance.now() : 0;
     const result = await pump(delivery, this.#options);
     const settled = result.outcome !== "not acked";
-    if (settled) this.#log.onSettled();
+    if (settled) this.#calm.onSettled();
     if (onOutcome) {
       const { envelope: { id }, handledCount, redeliveries } = delivery;
       const attempt = 1 + handledCount + redeliveries;
@@ -97,7 +104,7 @@ export class Receiver<T> {
     try {
       await listener();
     } catch (error) {
-      this.#log.error(`${failure}: ${errorText(error)}`);
+      this.subscription.log.error(`${failure}: ${errorText(error)}`);
     }
   }
 }

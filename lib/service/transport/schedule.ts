@@ -1,18 +1,17 @@
 // SPDX-License-Identifier: MIT
 
-// Picks which of the lanes that are ready runs next, so that neither a backlog
-// nor the keys that fail keep the others waiting.
+// Picks which of the ready lanes runs next. Every message gets its first try at
+// once, and only repeats that fail are rationed. So a database that is down
+// sees its usual traffic, and one ration for each pause.
 
-import { Brake } from "./brake.ts";
 import { Queue } from "./queue.ts";
 
 export interface Ready {
-  name: string | undefined;
   /** How often its first job has failed. Above 0, running it is a repeat. */
   redeliveries: number;
 }
 
-/** Two queues that take turns, so that no backlog keeps a due retry waiting. */
+/** Two queues that take turns, so that neither can keep the other waiting. */
 export class Turns<T> {
   readonly fresh: Queue<T> = new Queue();
   readonly #retries = new Queue<T>();
@@ -33,75 +32,70 @@ export class Turns<T> {
   }
 }
 
-/** Its multiples fall evenly over the range from 0 to 1, however many. */
-const GOLDEN = 0.618034;
-
 export class Schedule<Lane extends Ready> {
-  readonly #concurrency: number;
-  readonly #brake: Brake;
-  readonly #untried = new Turns<Lane>();
-  readonly #repeats = new Queue<Lane>();
+  readonly #pause: number;
+  readonly #wake: () => void;
+  /** How many repeats may fail in one pause. */
+  readonly #ration: number;
+  /** How many may run at once. They may be slow to fail, so not all. */
+  readonly #share: number;
+  #untried = new Turns<Lane>();
+  #repeats = new Turns<Lane>();
   #repeatIsNext = false;
   #repeatsRunning = 0;
-  #lastRepeatFailed = false;
+  #spent = 0;
+  #refill: ReturnType<typeof setTimeout> | undefined;
 
-  /** `wake` is called when the passing of time lets more lanes run. */
+  /** `wake` is called when a new ration lets more lanes run. */
   constructor(of: { concurrency: number; pause: number }, wake: () => void) {
-    this.#concurrency = of.concurrency;
-    this.#brake = new Brake(of, wake);
+    this.#pause = of.pause;
+    this.#wake = wake;
+    this.#ration = Math.max(of.concurrency, 4);
+    this.#share = Math.max(Math.floor(of.concurrency / 2), 1);
   }
 
-  /** How many untried lanes wait for nothing but a free handler. */
   get backlog(): number {
-    return this.#brake.allowsCall ? this.#untried.size : 0;
+    return this.#untried.size;
   }
 
   push(lane: Lane, retry: boolean): void {
-    if (lane.redeliveries > 0) this.#repeats.push(lane);
-    else this.#untried.push(lane, retry);
+    if (lane.redeliveries === 0) return this.#untried.push(lane, retry);
+    // First repeats take turns with later ones. Only the newest do, as many as
+    // get a turn in one pause, so a single slip never waits behind a crowd.
+    const repeats = this.#repeats;
+    repeats.push(lane, lane.redeliveries > 1);
+    if (repeats.fresh.size > this.#ration / 2) {
+      repeats.push(repeats.fresh.shift()!, true);
+    }
   }
 
   /** Whoever takes a lane must call `finished` when its job has run. */
   take(): Lane | undefined {
-    if (!this.#brake.allowsCall) return;
-    const lane = this.#takeRepeat() ?? this.#takeUntried();
-    if (lane) this.#brake.onCall(lane.redeliveries > 0);
-    return lane;
-  }
+    const mayRepeat = this.#repeats.size > 0 && this.#spent < this.#ration &&
+      this.#repeatsRunning < this.#share;
+    if (!mayRepeat) return this.#untried.shift();
+    this.#repeatIsNext = !this.#repeatIsNext || this.#untried.size === 0;
+    if (!this.#repeatIsNext) return this.#untried.shift();
 
-  finished(lane: Lane, settled: boolean): void {
-    if (settled) this.#brake.onSuccess();
-    else this.#brake.onFailure();
-    if (lane.redeliveries === 0) return;
-    this.#repeatsRunning--;
-    this.#lastRepeatFailed = !settled;
-  }
-
-  close(): void {
-    this.#brake.close();
-  }
-
-  #takeRepeat(): Lane | undefined {
-    if (this.#repeats.size === 0 || !this.#brake.allowsRepeat) return;
-    const others = this.#untried.size > 0;
-    // Repeats that fail may be slow to, so they leave most handlers free.
-    const share = Math.ceil(this.#concurrency / (others ? 10 : 2));
-    if (this.#lastRepeatFailed && this.#repeatsRunning >= share) return;
-    this.#repeatIsNext = !this.#repeatIsNext || !others;
-    if (!this.#repeatIsNext) return;
+    this.#spent++;
     this.#repeatsRunning++;
+    this.#refill ??= setTimeout(() => {
+      this.#refill = undefined;
+      this.#spent = 0;
+      this.#wake();
+    }, this.#pause);
     return this.#repeats.shift();
   }
 
-  #takeUntried(): Lane | undefined {
-    // A run of keys that fail looks like an outage. So the last of the ration
-    // goes to the newest key, and then to keys from all along the line.
-    const { fresh } = this.#untried;
-    const { overdrawn } = this.#brake;
-    if (overdrawn >= 0 && fresh.first?.name !== undefined) {
-      const fromEnd = Math.floor((overdrawn * GOLDEN % 1) * fresh.size);
-      fresh.swapFirst(fresh.size - 1 - fromEnd);
-    }
-    return this.#untried.shift();
+  finished(lane: Lane, settled: boolean): void {
+    if (lane.redeliveries === 0) return;
+    this.#repeatsRunning--;
+    if (settled && this.#spent > 0) this.#spent--;
+  }
+
+  close(): void {
+    clearTimeout(this.#refill);
+    this.#untried = new Turns();
+    this.#repeats = new Turns();
   }
 }
