@@ -30,9 +30,12 @@ export async function run(
     stop.abort(new Error("interrupted"));
   }
   process.on("SIGINT", interrupt).on("SIGTERM", interrupt);
+  // As from a dropped SSH session. Nobody is there to ask for "now".
+  process.on("SIGHUP", () => stop.abort(new Error("interrupted")));
 
   // As when `watch` is piped to `head`, which has read enough.
   process.stdout.on("error", (error) => stop.abort(error));
+  process.stderr.on("error", () => {}); // The terminal may be gone.
 
   let exitCode = 0;
   try {

@@ -58,7 +58,12 @@ async function receive<T>(
     signal: AbortSignal,
   ): Promise<void> => hurriedBy(signal, kafka.produce(to, copy, topic));
 
-  const handle: Reading["handle"] = (topicPartition, record, redeliveries, signal) => {
+  const handle: Reading["handle"] = (
+    topicPartition,
+    record,
+    redeliveries,
+    signal,
+  ) => {
     const { envelope, handledCount, origin } = fromRecord(
       topicPartition,
       record,

@@ -98,6 +98,7 @@ export function transportOn<Name extends { topic: string }>(
     },
     deadLetters(given) {
       const named = checkedName(given, "onProgress");
+      checkOwnOptions(given, driver.kind);
       const { onProgress } = given;
       if (onProgress !== undefined) checkFunctions({ onProgress });
       driver.letters(named, given); // It checks the broker's own options.

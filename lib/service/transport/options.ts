@@ -22,17 +22,16 @@ export type Checked<T> =
 /** What names a subscription's queues. `delays` is there if it was given. */
 export type Named = Required<Running> & Delays & { topic: string };
 
-/** The options that only some brokers have, and which broker that is. */
-const OWN_OPTIONS: Record<string, string> = {
-  tombstone: "Kafka",
-  bindings: "RabbitMQ",
-  deliveryLimit: "RabbitMQ",
+/** The options that only one broker has. */
+const OWN_OPTIONS: Record<string, string[]> = {
+  Kafka: ["group", "fromBeginning", "tombstone"],
+  RabbitMQ: ["bindings", "deliveryLimit"],
 };
 
 const SUBSCRIPTION = [
   ...["topic", "parse", "handler", "delays", "pause", "concurrency", "grace"],
-  ...["onOutcome", "onState", "signal", "log", "group", "fromBeginning"],
-  ...Object.keys(OWN_OPTIONS),
+  ...["onOutcome", "onState", "signal", "log"],
+  ...Object.values(OWN_OPTIONS).flat(),
 ];
 
 /** With an envelope's other fields, so that one can be forwarded whole. */
@@ -75,17 +74,28 @@ export function checkedName(
   return { topic, delays, ...running(given) };
 }
 
-/** Refuses an option that this kind of broker would have to ignore. */
+/**
+ * Refuses the other broker's options, which this one would have to ignore. The
+ * embedded queue stands in for both, and decides for itself.
+ */
 export function checkOwnOptions(given: object, kind: string): void {
+  if (!(kind in OWN_OPTIONS)) return;
   const options = given as Record<string, unknown>;
-  for (const [name, owner] of Object.entries(OWN_OPTIONS)) {
-    if (options[name] === undefined || owner === kind) continue;
-    throw new TypeError(`${name} is for ${owner}, and not for ${kind}`);
-  }
-  if (kind !== "Kafka" && (options.fromBeginning ?? true) !== true) {
-    throw new TypeError(`fromBeginning is for Kafka: ${kind} can't skip ahead`);
+  for (const [owner, names] of Object.entries(OWN_OPTIONS)) {
+    for (const name of owner === kind ? [] : names) {
+      if (options[name] === undefined) continue;
+      // A queue is always read from its beginning.
+      if (name === "fromBeginning" && options[name] === true) continue;
+      const advice = name === "group" ? `. ${A_QUEUE_EACH}` : "";
+      throw new TypeError(
+        `${name} is for ${owner}, and not for ${kind}${advice}`,
+      );
+    }
   }
 }
+
+const A_QUEUE_EACH = "Receivers of one queue split its messages, so give " +
+  "each service its own topic, with bindings";
 
 export function running(given: Running): Required<Running> {
   const { log = console, signal = new AbortController().signal } = given;
