@@ -41,7 +41,7 @@ export class Client {
   readonly createCluster: (options: ClusterOptions) => Cluster;
   readonly #onClose: () => void;
   #state: "open" | "closing" | "closed" = "open";
-  #groupRefusal?: unknown;
+  #coordinatorRefusal?: unknown;
   #onFailure: (error: any) => void = noop;
 
   constructor(config: KafkaConfig, onClose: () => void = noop) {
@@ -79,11 +79,11 @@ export class Client {
     };
   }
 
-  /** kafkajs calls a refusal of a group "Failed to find group coordinator". */
+  /** kafkajs says only "Failed to find group coordinator", whatever the cause. */
   unmask(error: unknown): unknown {
     const masked = causes(error)
       .some((e) => Object(e).name === "KafkaJSGroupCoordinatorNotFound");
-    return masked && this.#groupRefusal || error;
+    return masked && this.#coordinatorRefusal || error;
   }
 
   /** From now on it uses only the sockets that it has. */
@@ -120,7 +120,8 @@ export class Client {
     const { connect, send, rejectRequests } = connection;
     connection.send = (call: Call) =>
       send.call(connection, corrected(call)).catch((error: unknown) => {
-        if (hasCode(error, /GROUP_AUTHORIZATION/)) this.#groupRefusal = error;
+        const { apiName } = call.request;
+        if (apiName === "GroupCoordinator") this.#coordinatorRefusal = error;
         this.#onFailure(error);
         throw error;
       });

@@ -23,6 +23,7 @@ import {
 import { Client } from "./client.ts";
 import { incurable, throwExplained } from "./errors.ts";
 import { makeFirstContact } from "./first-contact.ts";
+import { hurriedBy } from "./patience.ts";
 import { BatchingProducer } from "./producer.ts";
 import { provision } from "./provision.ts";
 
@@ -115,23 +116,24 @@ export class Connection implements Broker {
       .finally(() => void client.closeAfter(admin.disconnect()));
   }
 
-  topics(): Promise<string[]> {
-    return this.admin((admin) => admin.listTopics());
-  }
-
-  /** For reading with no group. A session that is given hears of trouble. */
+  /**
+   * For reading with no group. A session that is given hears of trouble, and
+   * its end cuts the task off. An `isolationLevel` of 0 sees open transactions.
+   */
   async reading<T>(
     task: (cluster: Cluster) => Promise<T>,
     session?: Session,
+    { isolationLevel = 1 } = {},
   ): Promise<T> {
     const client = this.client();
     if (session) client.endSessionOnTrouble(session, () => false);
     const cluster = client.createCluster({
       allowAutoTopicCreation: false,
       metadataMaxAge: this.consumerConfig("").metadataMaxAge,
-      isolationLevel: 1,
+      isolationLevel,
     });
-    return await cluster.connect().then(() => task(cluster))
+    const running = cluster.connect().then(() => task(cluster));
+    return await (session ? hurriedBy(session.signal, running) : running)
       .catch(throwExplained)
       .finally(() => void client.closeAfter(cluster.disconnect()));
   }

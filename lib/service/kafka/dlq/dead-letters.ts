@@ -3,30 +3,33 @@
 // Looking into a DLQ topic, and taking letters out of it.
 
 import type { Cluster } from "kafkajs";
-import type { Envelope } from "../../pump.ts";
-import { dlqOf, type Waiting, waitQueueOf } from "../../transport/contract.ts";
+import type { Envelope } from "../../envelope.ts";
+import { type Counts, dlqOf, waitQueueOf } from "../../transport/contract.ts";
 import {
   type LetterStore,
-  missingNotice,
   type Pass,
   runToEnd,
 } from "../../transport/dead-letters.ts";
+import { MissingDlqError, missingNotice } from "../../transport/missing-dlq.ts";
 import { checkName, type Named } from "../../transport/options.ts";
 import { type Session, sleep, stayConnected } from "../../transport/session.ts";
-import { commitsOf } from "../receive/commits.ts";
 import type { Connection } from "../client/connection.ts";
 import { asGroup, throwExplained } from "../client/errors.ts";
-import { lock, lockOf } from "./lock.ts";
-import { hurriedBy } from "../client/patience.ts";
-import { TopicReader } from "./reader.ts";
+import { hasTopic } from "../client/fetch.ts";
 import { letterOf } from "../client/record.ts";
-import { countWaiting } from "../receive/retry-topics.ts";
-import { SettledLetters } from "./settled.ts";
-import { Sweep } from "./sweep.ts";
+import { countsOf } from "./counts.ts";
+import { lock, lockOf } from "./lock.ts";
+import { Origins } from "./origins.ts";
+import { TopicReader } from "./reader.ts";
+import { markOf, SettledLetters } from "./settled.ts";
+import { sweep, type Walk } from "./sweep.ts";
 
 const POLL_MS = 250;
 /** A DLQ that is made again may be just as long, which no poll would show. */
 const POLLS_PER_CHECK = 20;
+
+const remedy = "if the service's consumer group has another name, give it " +
+  "with --group (in code, group). Otherwise start its receiver";
 
 export function letterStore(
   kafka: Connection,
@@ -37,126 +40,119 @@ export function letterStore(
   const { group = topic } = given;
   checkName("group", group);
   const dlq = dlqOf(group);
+  const missing = { broker: kafka.name, topic, dlq, remedy };
 
-  /** A subscription may have no DLQ yet. A name that nobody uses is a slip. */
-  async function exists(): Promise<boolean> {
-    const topics = await kafka.topics();
-    if (topics.includes(dlq)) return true;
-    const lacks = (what: string): Error =>
-      new Error(`${kafka.name} has no ${dlq}, and no ${what}`);
-    if (!topics.includes(topic)) throw lacks(`topic ${topic}`);
-    if (group === topic) return false;
-    const commits = await kafka.admin((admin) => commitsOf(admin, group));
-    if (commits.length === 0) throw lacks(`group ${group}`);
-    return false;
-  }
+  const reading =
+    (task: (cluster: Cluster, session: Session) => Promise<void>) =>
+    (session: Session): Promise<void> =>
+      kafka.reading((cluster) => task(cluster, session), session);
 
-  async function open(cluster: Cluster): Promise<Opened> {
+  async function open(
+    cluster: Cluster,
+    session: Session,
+    origins: Origins,
+    pass: Pick<Pass, "choose" | "enough">,
+  ): Promise<Walk> {
     const settled = new SettledLetters(kafka, cluster, dlq);
     await settled.load();
-    return { settled, reader: new TopicReader(cluster, dlq) };
+    return {
+      settled,
+      reader: new TopicReader(cluster, dlq),
+      choose: async (letter) =>
+        await origins.admits(letter) && await pass.choose(letter),
+      isOver: () => session.signal.aborted || pass.enough(),
+    };
   }
 
   function watch(show: (letter: Envelope) => Promise<void>): Promise<void> {
-    const notice = missingNotice({ dlq, log });
+    const notice = missingNotice(missing, log);
 
-    async function follow(session: Session, cluster: Cluster): Promise<void> {
-      const { signal } = session;
-      while (!(await kafka.topics()).includes(dlq)) {
-        session.announce();
-        notice();
-        await sleep(POLL_MS, signal);
-        if (signal.aborted) return;
+    async function follow(cluster: Cluster, session: Session): Promise<void> {
+      while (!await hasTopic(cluster, dlq)) {
+        await session.work(notice);
+        await sleep(POLL_MS, session.signal);
+        if (session.signal.aborted) return;
       }
-      const opened = await open(cluster);
+      const origins = new Origins(kafka, { ...named, group }, "look");
+      const walk = await open(cluster, session, origins, {
+        choose: (letter) => session.work(() => show(letter)).then(() => false),
+        enough: () => false,
+      });
       session.announce();
-      const visit = (letter: Envelope) => session.work(() => show(letter));
-      for (let polls = 1; !signal.aborted; polls++) {
-        await visitUnread(opened, visit, () => signal.aborted);
-        if (polls % POLLS_PER_CHECK === 0) await opened.reader.checkUnchanged();
-        await sleep(POLL_MS, signal);
+      for (let polls = 1; !walk.isOver(); polls++) {
+        await visitUnread(walk);
+        if (polls === 1 && !walk.isOver()) await origins.conclude();
+        if (polls % POLLS_PER_CHECK === 0) await walk.reader.checkUnchanged();
+        await sleep(POLL_MS, session.signal);
       }
     }
-    return stayConnected(
-      kafka,
-      { queue: dlq, log, signal },
-      (session) => kafka.reading((it) => follow(session, it), session),
-    );
+    const listener = { queue: dlq, log, signal };
+    return stayConnected(kafka, listener, reading(follow));
   }
 
-  async function look(pass: Pass): Promise<void> {
-    if (!await hurriedBy(signal, exists())) return;
-    await runToEnd(
-      kafka,
-      signal,
-      (session) =>
-        kafka.reading(async (cluster) => {
-          const isOver = (): boolean => session.signal.aborted || pass.enough();
-          await visitUnread(await open(cluster), pass.choose, isOver);
-        }, session),
-    );
+  async function checkExists(cluster: Cluster): Promise<void> {
+    if (!await hasTopic(cluster, dlq)) throw new MissingDlqError(missing);
+  }
+
+  function look(pass: Pass): Promise<void> {
+    async function visitAll(cluster: Cluster, session: Session): Promise<void> {
+      await checkExists(cluster);
+      const origins = new Origins(kafka, { ...named, group }, "look");
+      await visitUnread(await open(cluster, session, origins, pass));
+      if (!session.signal.aborted) await origins.conclude();
+    }
+    return runToEnd(kafka, signal, reading(visitAll));
   }
 
   async function remove(
     pass: Pass,
     replayOf?: (letter: Envelope) => Envelope,
   ): Promise<number> {
-    if (!await hurriedBy(signal, exists())) return 0;
+    const origins = new Origins(kafka, { ...named, group }, "remove");
     const replay = replayOf &&
       ((letter: Envelope) =>
         kafka.produce(waitQueueOf(group, 0), replayOf(letter), topic));
-    let sweep: Sweep | undefined;
+    let count = 0;
 
-    async function sweepIn(session: Session): Promise<void> {
-      const { signal } = session;
-      const sweeping = kafka.reading(async (cluster) => {
-        sweep = new Sweep({
-          ...await open(cluster),
-          pass,
-          replay,
-          log,
-          signal,
-        });
-        await sweep.run();
-      }, session);
-      await hurriedBy(signal, sweeping);
+    async function sweepAll(cluster: Cluster, session: Session): Promise<void> {
+      const walk = await open(cluster, session, origins, pass);
+      count = await sweep(walk, log, replay);
     }
     const broker = asGroup(kafka.name, lockOf(dlq));
     await runToEnd(broker, signal, async (session) => {
+      await kafka.reading(checkExists, session);
+      if (replay) await origins.checkReadsNoOther();
       await lock(kafka, session, dlq).catch(throwExplained);
-      await session.work(() => sweepIn(session));
+      await session.work(() => reading(sweepAll)(session));
+      if (!session.signal.aborted) await origins.conclude();
     });
-    return sweep?.count ?? 0;
+    return count;
   }
 
-  async function waiting(): Promise<Waiting[]> {
-    let counts: Waiting[] = [];
-    await runToEnd(asGroup(kafka.name, group), signal, async (session) => {
-      counts = await kafka
-        .reading((cluster) => countWaiting(kafka, cluster, group), session);
-    });
+  async function counts(): Promise<Counts> {
+    let found: Counts;
+    async function count(cluster: Cluster): Promise<void> {
+      await checkExists(cluster);
+      found = await countsOf(kafka, cluster, { topic, group }, signal);
+    }
+    const broker = asGroup(kafka.name, group);
+    // What waits behind an open transaction is stuck too.
+    const all = { isolationLevel: 0 };
+    await runToEnd(broker, signal, (it) => kafka.reading(count, it, all));
     signal.throwIfAborted();
-    return counts;
+    return found!;
   }
 
-  return { ...named, dlq, watch, look, remove, waiting };
-}
-
-interface Opened {
-  reader: TopicReader;
-  settled: SettledLetters;
+  return { ...named, dlq, watch, look, remove, counts };
 }
 
 /** Each letter that the reader has not yet read, unless it is marked. */
-async function visitUnread(
-  { reader, settled }: Opened,
-  visit: (letter: Envelope) => Promise<unknown>,
-  isOver: () => boolean,
-): Promise<void> {
-  for await (const found of reader.read()) {
+async function visitUnread(walk: Walk): Promise<void> {
+  for await (const found of walk.reader.read()) {
     for (const record of found.records) {
-      if (!settled.has(found, record)) await visit(letterOf(found, record));
-      if (isOver()) return;
+      const marked = walk.settled.has(markOf(found.partition, record));
+      if (!marked) await walk.choose(letterOf(found, record));
+      if (walk.isOver()) return;
     }
   }
 }

@@ -7,6 +7,7 @@
 import { type Session, sleep } from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
 import { explain } from "../client/errors.ts";
+import { describeGroup } from "./group.ts";
 
 const PATIENCE_MS = 10_000;
 
@@ -18,6 +19,10 @@ export async function lock(
   session: Session,
   dlq: string,
 ): Promise<void> {
+  // Joining would give up on a coordinator that is still loading.
+  await describeGroup(kafka, lockOf(dlq), session.signal);
+  if (session.signal.aborted) return;
+
   const client = kafka.client();
   const config = kafka.consumerConfig(lockOf(dlq));
   const consumer = client.kafka.consumer({

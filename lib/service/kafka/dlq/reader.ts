@@ -1,18 +1,14 @@
 // SPDX-License-Identifier: MIT
 
-// Reads a topic from its start, and later reads on from where it stopped.
+// Reads a topic from its start, and later reads on from where it stopped. It
+// throws if the topic is made again meanwhile: its offsets then mean nothing.
 
 import type { Cluster } from "kafkajs";
+import { fetchFrom } from "../client/fetch.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
 import {
-  fetchFrom,
-  inWords,
-  isReplaced,
-  type Landmark,
-  landmarkIn,
   type TopicPartition,
   type Watermarks,
-  watermarksAt,
   watermarksOf,
 } from "../client/log.ts";
 
@@ -21,25 +17,16 @@ export interface Found extends TopicPartition {
   records: FetchedRecord[];
 }
 
-export class LogChangedError extends Error {
-  constructor(topicPartition: TopicPartition) {
-    super(
-      `${inWords(topicPartition)}, changed while it was being read: try again`,
-    );
-  }
-}
-
-interface Position {
-  next: number;
-  landmark?: Landmark;
-}
-
 const FETCH_BYTES = 2 ** 19;
 
 export class TopicReader {
   readonly #cluster: Cluster;
   readonly #topic: string;
-  readonly #positions = new Map<number, Position>();
+  /** For each partition, the offset to read next. */
+  readonly #next = new Map<number, number>();
+  #watermarks: Watermarks[] = [];
+  /** The first record that it read. */
+  #first?: TopicPartition & { offset: number; timestamp: number };
 
   constructor(cluster: Cluster, topic: string) {
     this.#cluster = cluster;
@@ -48,55 +35,56 @@ export class TopicReader {
 
   /** Yields the records that are there now, and that it has not yet read. */
   async *read(): AsyncGenerator<Found> {
-    for (const watermarks of await watermarksOf(this.#cluster, this.#topic)) {
-      yield* this.#readPartition(watermarks);
-    }
+    await this.#updateWatermarks();
+    for (const each of this.#watermarks) yield* this.#readPartition(each);
   }
 
-  /** Throws if what it has read is no longer what the topic has. */
+  /** A new topic is shorter, or has another record where our first one was. */
   async checkUnchanged(): Promise<void> {
-    for (const partition of this.#positions.keys()) {
-      await this.#check({ topic: this.#topic, partition });
-    }
+    await this.#updateWatermarks();
+    if (!this.#first) return;
+    const { offset, timestamp } = this.#first;
+    const fetched = await fetchFrom(this.#cluster, this.#first, offset, 1);
+    const now = fetched.find((r) => r.offset === offset && !r.isGap);
+    if (now && now.timestamp !== timestamp) throw this.#changed();
   }
 
   async *#readPartition(watermarks: Watermarks): AsyncGenerator<Found> {
-    const { topic, partition, start, end } = watermarks;
-    const position = this.#positions.get(partition) ?? { next: start };
-    this.#positions.set(partition, position);
-    if (position.next > end) throw new LogChangedError(watermarks);
-
-    while (position.next < end) {
-      const from = position.next;
-      const fetched = await fetchFrom(
-        this.#cluster,
-        watermarks,
-        from,
-        FETCH_BYTES,
+    const { topic, partition, end } = watermarks;
+    const position = (): number =>
+      Math.max(
+        this.#next.get(partition) ?? 0,
+        this.#watermarks[partition].start, // A purge or retention may raise it.
       );
-      await this.#check(watermarks);
-      if (fetched) {
-        position.next = Math.min((fetched.at(-1)?.offset ?? -1) + 1, end);
-      } else { // Those records have just been deleted.
-        position.next = (await watermarksAt(this.#cluster, watermarks)).start;
-      }
-      if (position.next <= from) throw new LogChangedError(watermarks);
+    for (let from = position(); from < end; from = position()) {
+      const all = await fetchFrom(this.#cluster, watermarks, from, FETCH_BYTES);
+      await this.checkUnchanged();
+      const last = all.at(-1);
+      if (last) this.#next.set(partition, Math.min(last.offset + 1, end));
+      if (position() <= from) throw this.#changed();
 
-      const all = fetched?.filter((r) => r.offset >= from && r.offset < end);
-      if (!all) continue;
-      position.landmark = landmarkIn(all) ?? position.landmark;
-      yield {
-        topic,
-        partition,
-        records: all.filter((r) => !r.isControlRecord),
-      };
+      const records = all.filter(({ offset, isControlRecord }) =>
+        offset >= from && offset < end && !isControlRecord
+      );
+      if (records.length === 0) continue;
+      const { offset, timestamp } = records[0];
+      this.#first ??= { topic, partition, offset, timestamp };
+      yield { topic, partition, records };
     }
   }
 
-  async #check(topicPartition: TopicPartition): Promise<void> {
-    const { landmark } = this.#positions.get(topicPartition.partition)!;
-    if (await isReplaced(this.#cluster, topicPartition, landmark)) {
-      throw new LogChangedError(topicPartition);
+  /** Those of one log only ever rise. */
+  async #updateWatermarks(): Promise<void> {
+    const now = await watermarksOf(this.#cluster, this.#topic);
+    for (const { partition, start, end } of this.#watermarks) {
+      const risen = now[partition]?.start >= start && now[partition].end >= end;
+      if (!risen) throw this.#changed();
     }
+    this.#watermarks = now;
+  }
+
+  #changed(): Error {
+    const text = `${this.#topic} changed while it was being read: try again`;
+    return new Error(text);
   }
 }

@@ -7,22 +7,26 @@
 import type { Cluster } from "kafkajs";
 import { asText } from "../../envelope.ts";
 import type { Connection } from "../client/connection.ts";
+import { hasTopic } from "../client/fetch.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
-import { type TopicPartition, watermarksOf } from "../client/log.ts";
-import { type Mark, MarkSet } from "./mark-set.ts";
+import { watermarksOf } from "../client/log.ts";
 import { TopicReader } from "./reader.ts";
 
-export const markOf = (
-  { partition }: TopicPartition,
-  { offset, timestamp }: FetchedRecord,
-): Mark => [partition, offset, timestamp];
+/** The timestamp tells it from a letter in a later topic of the same name. */
+export type Mark = [partition: number, offset: number, timestamp: number];
+
+export const markOf = (partition: number, letter: FetchedRecord): Mark => [
+  partition,
+  letter.offset,
+  letter.timestamp,
+];
 
 export class SettledLetters {
   readonly #kafka: Connection;
   readonly #cluster: Cluster;
   readonly #dlq: string;
   readonly #topic: string;
-  readonly #marks = new MarkSet();
+  readonly #marks = new Set<string>();
 
   constructor(kafka: Connection, cluster: Cluster, dlq: string) {
     this.#kafka = kafka;
@@ -32,16 +36,15 @@ export class SettledLetters {
   }
 
   async load(): Promise<void> {
-    if (!(await this.#kafka.topics()).includes(this.#topic)) return;
+    if (!await hasTopic(this.#cluster, this.#topic)) return;
     for await (const { records } of this.#read()) {
-      for (const record of records) {
-        for (const mark of this.#marksIn(record)) this.#marks.add(mark);
-      }
+      const marks = records.flatMap((record) => this.#marksIn(record));
+      for (const mark of marks) this.#marks.add(mark.join());
     }
   }
 
-  has(topicPartition: TopicPartition, letter: FetchedRecord): boolean {
-    return this.#marks.has(markOf(topicPartition, letter));
+  has(mark: Mark): boolean {
+    return this.#marks.size > 0 && this.#marks.has(mark.join());
   }
 
   /** Creates the topic of marks, so that no letter is replayed in vain. */

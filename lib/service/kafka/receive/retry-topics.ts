@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: MIT
 
-// A group's retry topics: finding them, counting what waits, and trimming them.
+// A group's retry topics: finding them, and trimming them.
 
 import type { Admin, Cluster } from "kafkajs";
 import { delayOf, hasCode } from "../../../kafka.ts";
 import { errorText, type Log } from "../../report.ts";
-import { type Waiting, waitQueueOf } from "../../transport/contract.ts";
+import { waitQueueOf } from "../../transport/contract.ts";
 import { type Commit, commitsOf, stillTrue } from "./commits.ts";
 import type { Connection } from "../client/connection.ts";
-import { nameOf, type Watermarks, watermarksOf } from "../client/log.ts";
 
 export const isRetryTopic = (group: string, topic: string): boolean =>
   topic === waitQueueOf(group, delayOf(topic));
@@ -28,37 +27,6 @@ async function retryCommits(
 ): Promise<Commit[]> {
   const all = await kafka.admin((admin) => commitsOf(admin, group));
   return stillTrue(cluster, all.filter((c) => isRetryTopic(group, c.topic)));
-}
-
-/** The retries and replays that the group has yet to settle. */
-export async function countWaiting(
-  kafka: Connection,
-  cluster: Cluster,
-  group: string,
-): Promise<Waiting[]> {
-  const topics = await kafka.admin((admin) => retryTopics(admin, group));
-  if (topics.length === 0) return [];
-  const commits = await retryCommits(kafka, cluster, group);
-  const byName = new Map(commits.map((commit) => [nameOf(commit), commit]));
-  const waiting: Waiting[] = [];
-  for (const topic of topics) {
-    let count = 0;
-    for (const watermarks of await watermarksOf(cluster, topic)) {
-      count += unsettled(watermarks, byName.get(nameOf(watermarks)));
-    }
-    waiting.push({ delay: delayOf(topic), count });
-  }
-  return waiting;
-}
-
-function unsettled({ start, end }: Watermarks, commit?: Commit): number {
-  let count = end - start;
-  for (
-    const [from, to] of commit ? [[0, commit.offset], ...commit.settled] : []
-  ) {
-    count -= Math.max(0, Math.min(to, end) - Math.max(from, start));
-  }
-  return count;
 }
 
 /** Finished retries would all run again if the group's offsets expired. */

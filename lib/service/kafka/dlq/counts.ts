@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT
+
+// What a group has yet to settle, in its source and in its retry topics.
+
+import type { Cluster } from "kafkajs";
+import { delayOf } from "../../../kafka.ts";
+import type { Counts, Waiting } from "../../transport/contract.ts";
+import type { Connection } from "../client/connection.ts";
+import { fetchFrom, hasTopic } from "../client/fetch.ts";
+import { nameOf, type Watermarks, watermarksOf } from "../client/log.ts";
+import { type Commit, stillTrue } from "../receive/commits.ts";
+import type { Range } from "../receive/progress.ts";
+import { isRetryTopic, retryTopics } from "../receive/retry-topics.ts";
+import { describeGroup } from "./group.ts";
+
+/** How much of each partition's backlog is read, to count it exactly. */
+const READ_BYTES = 2 ** 17;
+
+export async function countsOf(
+  kafka: Connection,
+  cluster: Cluster,
+  { topic, group }: { topic: string; group: string },
+  signal: AbortSignal,
+): Promise<Counts> {
+  const { members, commits } = await describeGroup(kafka, group, signal);
+  const ours = commits
+    .filter((each) => each.topic === topic || isRetryTopic(group, each.topic));
+  const byName = new Map(
+    (await stillTrue(cluster, ours)).map((commit) => [nameOf(commit), commit]),
+  );
+
+  async function backlogOf(name: string): Promise<number> {
+    let count = 0;
+    for (const each of await watermarksOf(cluster, name)) {
+      count += await unsettledIn(cluster, each, byName.get(nameOf(each)));
+    }
+    return count;
+  }
+
+  const waiting: Waiting[] = [];
+  for (const name of await kafka.admin((admin) => retryTopics(admin, group))) {
+    waiting.push({ delay: delayOf(name), count: await backlogOf(name) });
+  }
+  const exists = await hasTopic(cluster, topic);
+  if (!exists && topic !== group) { // Then the DLQ doesn't vouch for the name.
+    throw new Error(`${kafka.name} has no topic ${topic}`);
+  }
+  const backlog = exists ? await backlogOf(topic) : 0;
+  const receivers = members
+    .filter((topics) => topics.length === 0 || topics.includes(topic)).length;
+  return { source: { backlog, receivers }, waiting };
+}
+
+/**
+ * Not every offset is a message: transactions have markers and may be aborted,
+ * and compaction leaves gaps. So we read the first records, and count offsets
+ * only beyond those. A group that has caught up then has a backlog of 0.
+ */
+async function unsettledIn(
+  cluster: Cluster,
+  watermarks: Watermarks,
+  commit?: Commit,
+): Promise<number> {
+  const { start, end } = watermarks;
+  // With no commit, or one from a longer log, a receiver reads it all.
+  const holds = commit && (commit.settled.at(-1)?.[1] ?? commit.offset) <= end;
+  const settled: Range[] = holds ? commit.settled : [];
+  const first = holds ? Math.max(commit.offset, start) : start;
+  if (first === end) return 0;
+
+  // A batch that can't be read is a backlog too, and its offsets count.
+  const fetched = await fetchFrom(cluster, watermarks, first, READ_BYTES)
+    .catch(() => []);
+  const messages = fetched.filter(({ offset, isControlRecord }) =>
+    !isControlRecord && offset >= first && offset < end &&
+    !settled.some(([from, to]) => from <= offset && offset < to)
+  );
+  const unread = Math.max(first, (fetched.at(-1)?.offset ?? -1) + 1);
+  let count = messages.length + Math.max(0, end - unread);
+  for (const [from, to] of settled) {
+    count -= Math.max(0, to - Math.max(from, unread));
+  }
+  return count;
+}
