@@ -14,6 +14,16 @@ export interface Instance {
   secondPort: number;
   /** More settings, for a test's broker. It is then always a small process. */
   settings?: Record<string, string>;
+  /** For a RabbitMQ that is one node of a test's cluster. */
+  member?: Member;
+}
+
+export interface Member {
+  node: string;
+  /** The first of them runs the name server that they share. */
+  nodes: string[];
+  nameServerPort: number;
+  cookie: string;
 }
 
 export interface Launch {

@@ -11,7 +11,7 @@ import { freePort, onPath } from "./processes.ts";
 export const RABBITMQ_VERSION = "4.2.5";
 
 export async function prepareRabbitMq(
-  { folder, port, secondPort, settings: more = {} }: Instance,
+  { folder, port, secondPort, settings: more = {}, member }: Instance,
 ): Promise<Launch[]> {
   const conda = await fromConda(`rabbitmq-server=${RABBITMQ_VERSION}`);
   const [server, epmd] = conda
@@ -26,22 +26,30 @@ export async function prepareRabbitMq(
 
   if (conda) allowSpaces(dirname(server));
 
+  const { node = "rabbit@localhost", nodes = [], cookie } = member ?? {};
   const settings = [
     `listeners.tcp.1 = 127.0.0.1:${port}`,
     "distribution.listener.interface = 127.0.0.1",
     "management.tcp.ip = 127.0.0.1",
     `management.tcp.port = ${secondPort}`,
+    ...nodes.map((name, i) =>
+      `cluster_formation.classic_config.nodes.${i + 1} = ${name}`
+    ),
   ];
   writeFileSync(join(folder, "rabbitmq.conf"), `${settings.join("\n")}\n`);
   writeFileSync(join(folder, "enabled_plugins"), "[rabbitmq_management].\n");
+
+  if (cookie) {
+    writeFileSync(join(folder, ".erlang.cookie"), cookie, { mode: 0o600 });
+  }
 
   const env = {
     HOME: folder,
     PATH: dirname(epmd) + delimiter + Deno.env.get("PATH"),
     ERL_EPMD_ADDRESS: "127.0.0.1",
-    ERL_EPMD_PORT: String(freePort()),
+    ERL_EPMD_PORT: String(member?.nameServerPort ?? freePort()),
     RABBITMQ_DIST_PORT: String(freePort()),
-    RABBITMQ_NODENAME: "rabbit@localhost",
+    RABBITMQ_NODENAME: node,
     RABBITMQ_CONF_ENV_FILE: join(folder, "rabbitmq-env.conf"),
     RABBITMQ_CONFIG_FILE: join(folder, "rabbitmq.conf"),
     RABBITMQ_ENABLED_PLUGINS_FILE: join(folder, "enabled_plugins"),
@@ -57,7 +65,8 @@ export async function prepareRabbitMq(
   };
   // Erlang would start its name server as a daemon that outlives RabbitMQ.
   // One of our own, on its own port, is one that we can stop.
-  return [{ command: [epmd], env }, { command: [server], env }];
+  const programs = nodes.indexOf(node) > 0 ? [server] : [epmd, server];
+  return programs.map((program) => ({ command: [program], env }));
 }
 
 /** Our copy's scripts leave three paths unquoted, which a space would split. */

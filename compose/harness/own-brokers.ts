@@ -63,9 +63,12 @@ export class OwnBroker implements AsyncDisposable {
   }
 }
 
-export interface Cluster extends AsyncDisposable {
-  /** Node 1 comes first. It is also the controller. */
+export interface Nodes extends AsyncDisposable {
+  /** Node 1 comes first. On Kafka it is also the controller. */
   nodes: OwnBroker[];
+}
+
+export interface Cluster extends Nodes {
   /** For a user who may do anything. */
   address: Options;
   /** For a user who may do only what an ACL allows: "app1" to "app4". */
@@ -98,19 +101,34 @@ export async function startCluster(): Promise<Cluster> {
       "log.cleaner.dedupe.buffer.size": `${2 ** 22}`,
     };
   });
+  return {
+    ...await startAll(nodes),
+    address: { brokers: nodes.map(({ where }) => where) },
+    addressFor: (username) => ({
+      brokers: logins,
+      sasl: { mechanism: "plain", username, password: "secret" },
+    }),
+  };
+}
+
+/** Three RabbitMQ nodes. The first runs their name server, so spare it. */
+export function startRabbitMqCluster(): Promise<Nodes> {
+  const names = [1, 2, 3].map((n) => `rabbit${n}@localhost`);
+  const [nameServerPort, cookie] = [freePort(), crypto.randomUUID()];
+  return startAll(names.map((node) => {
+    const broker = new OwnBroker("rabbitmq");
+    broker.instance.settings = {};
+    broker.instance.member = { node, nodes: names, nameServerPort, cookie };
+    return broker;
+  }));
+}
+
+async function startAll(nodes: OwnBroker[]): Promise<Nodes> {
   const discardAll = async (): Promise<void> => {
     await Promise.all(nodes.map((node) => node[Symbol.asyncDispose]()));
   };
   const started = await Promise.allSettled(nodes.map((node) => node.start()));
   const failed = started.find((result) => result.status === "rejected");
   if (failed) await discardAll().then(() => Promise.reject(failed.reason));
-  return {
-    nodes,
-    address: { brokers: nodes.map(({ where }) => where) },
-    addressFor: (username) => ({
-      brokers: logins,
-      sasl: { mechanism: "plain", username, password: "secret" },
-    }),
-    [Symbol.asyncDispose]: discardAll,
-  };
+  return { nodes, [Symbol.asyncDispose]: discardAll };
 }
