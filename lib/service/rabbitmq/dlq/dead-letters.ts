@@ -3,29 +3,27 @@
 // The calls on a dead-letter queue, each in a session of its own.
 
 import type { ChannelModel } from "amqplib";
-import { dlqOf, type Waiting } from "../../transport/contract.ts";
-import {
-  type LetterStore,
-  missingNotice,
-  runToEnd,
-} from "../../transport/dead-letters.ts";
+import { type Counts, dlqOf } from "../../transport/contract.ts";
+import { type LetterStore, runToEnd } from "../../transport/dead-letters.ts";
+import { MissingDlqError, missingNotice } from "../../transport/missing-dlq.ts";
 import type { Named } from "../../transport/options.ts";
-import { stayConnected } from "../../transport/session.ts";
+import { noop, stayConnected } from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
 import { DlqAccess } from "./access.ts";
 import type { Task } from "./pass.ts";
 import { DlqWatch } from "./watch.ts";
 import { ReconnectingBroker } from "../client/errors.ts";
 import { find, provision, sourceQueue } from "../client/queues.ts";
-import { countWaiting } from "./waiting.ts";
+import { countAround, countOf } from "./counts.ts";
 
 export function letterStore(rabbit: Connection, named: Named): LetterStore {
   const { topic, delays, log, signal } = named;
   const dlq = dlqOf(topic);
+  const missing = { broker: rabbit.name, topic, dlq };
 
   const watch: LetterStore["watch"] = (show) => {
     const broker = new ReconnectingBroker(rabbit.name);
-    const notice = missingNotice({ dlq, log });
+    const notice = missingNotice(missing, log);
     return stayConnected(
       broker,
       { queue: dlq, log, signal },
@@ -42,7 +40,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     let removed = 0;
     await runToEnd(rabbit, signal, async (session) => {
       const access = await DlqAccess.open(rabbit, session, named);
-      if (!await access.ask(hasDlq(access.connection))) return;
+      await access.ask(needDlq(access.connection));
       const { pass, letters } = await access.ask(
         access.prepare(task, { knocks: !task.removes }),
       );
@@ -55,11 +53,8 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     return removed;
   }
 
-  /** A queue may have no DLQ yet. A name that nobody uses is a slip. */
-  async function hasDlq(connection: ChannelModel): Promise<boolean> {
-    if (await find(connection, dlq)) return true;
-    if (await find(connection, topic)) return false;
-    throw new Error(`${rabbit.name} has no ${dlq}, and no queue ${topic}`);
+  async function needDlq(connection: ChannelModel): Promise<void> {
+    if (!await find(connection, dlq)) throw new MissingDlqError(missing);
   }
 
   async function provideSource(connection: ChannelModel): Promise<void> {
@@ -68,21 +63,33 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     log.info(`created the queue ${topic}`);
   }
 
-  async function waiting(): Promise<Waiting[]> {
-    let found: Waiting[] = [];
+  async function ask<T>(
+    question: (connection: ChannelModel) => Promise<T>,
+  ): Promise<T> {
+    let answer: T;
     await runToEnd(rabbit, signal, async (session) => {
       const access = await DlqAccess.open(rabbit, session, named);
-      found = await access.ask(countWaiting(access.connection, topic, delays));
+      answer = await access.ask(question(access.connection));
     });
     signal.throwIfAborted();
-    return found;
+    return answer!;
+  }
+
+  async function counts(): Promise<Counts> {
+    const around = await ask(async (connection) => {
+      await needDlq(connection);
+      return await countAround(connection, topic, delays);
+    });
+    const queue = await ask((each) => countOf(each, dlq)).catch(noop);
+    if (!queue || queue.consumerCount > 0) return around;
+    return { ...around, letters: queue.messageCount };
   }
 
   return {
     ...named,
     dlq,
     watch,
-    waiting,
+    counts,
     look: async (pass) => void await makePass({ pass }),
     remove: (pass, replayOf) => makePass({ pass, removes: true, replayOf }),
   };

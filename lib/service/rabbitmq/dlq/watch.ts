@@ -72,7 +72,13 @@ export class DlqWatch {
         this.#met = new Map();
         await this.#holdUntilKnock();
         await this.#access.ask(this.#access.lock.release());
-      } else notice();
+      } else {
+        try {
+          notice();
+        } catch (error) {
+          return this.#session.fail(error);
+        }
+      }
       await sleep(prepared ? MAKE_WAY_MS : 250, signal);
       prepared = await this.#prepareInTurn();
     }
