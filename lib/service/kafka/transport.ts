@@ -11,6 +11,7 @@ import { noop } from "../transport/session.ts";
 import { Connection, type KafkaOptions } from "./client/connection.ts";
 import { GroupConsumer, type Reading } from "./receive/consumer.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
+import { warnIfLettersExpire } from "./dlq/retention.ts";
 import { asGroup, throwExplained } from "./client/errors.ts";
 import { hurriedBy } from "./client/patience.ts";
 import { fromRecord } from "./client/record.ts";
@@ -98,10 +99,13 @@ async function receive<T>(
     uncommitted: new Map(),
     replaced: new Set(),
   };
+  let isStarting = true;
   await receiver.stayConnected(asGroup(kafka.name, group), async (session) => {
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
     await kafka.declare(topic, [dlqOf(group), ...waits]);
+    if (isStarting) await warnIfLettersExpire(kafka, dlqOf(group), log);
+    isStarting = false;
     if (session.signal.aborted) return;
     consumer = new GroupConsumer(kafka, session, reading);
     for (const wait of waits) consumer.include(wait);

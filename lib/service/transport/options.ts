@@ -3,7 +3,7 @@
 // Fills in the defaults, and refuses a mistake before a message meets it.
 
 import { inspect } from "node:util";
-import type { Envelope } from "../pump.ts";
+import { asText, type Envelope } from "../envelope.ts";
 import { plainLog } from "../report.ts";
 import {
   DEFAULT_DELAYS,
@@ -165,7 +165,8 @@ export function seal(call: "send" | "publish", message: Outgoing): Envelope {
     throw wrong("headers", "a plain object", headers);
   }
   return {
-    id: String(id ?? "") || crypto.randomUUID(),
+    id: String(id ?? "") || asText(headers.MessageId ?? "") ||
+      crypto.randomUUID(),
     body: body === null ? null : bytesOf("body", body),
     key: key == null ? undefined : bytesOf("key", key),
     headers,

@@ -3,7 +3,7 @@
 // Splits the batches of one fetch into records.
 
 import type { Buffer } from "node:buffer";
-import Encoder from "kafkajs/src/protocol/encoder.js";
+import crc32C from "kafkajs/src/protocol/recordBatch/crc32C/crc32C.js";
 import { errorText } from "../../report.ts";
 import { decompress } from "./codecs.ts";
 import { Cursor } from "./cursor.ts";
@@ -38,15 +38,13 @@ export class BatchReader {
       if (this.#expanded >= ENOUGH_BYTES) break;
       const good = records.length;
       try {
-        const format = entry.body[4];
-        if (format >= 2) await this.#readBatch(entry, records);
-        else await this.#readOldMessage(entry, records);
+        await this.#readBatch(entry, records);
       } catch (cause) {
         if (good > 0) return records.slice(0, good); // The next fetch says so.
         throw new LastingError(
           `can't read the batch at offset ${entry.offset} of ${where}: ` +
             `${errorText(cause)}. Read up to its end with another client, ` +
-            "and then move the group's offset past it",
+            "and then move the group's offset past it, or delete records that far",
         );
       }
     }
@@ -57,7 +55,13 @@ export class BatchReader {
     { offset: base, body }: Entry,
     records: FetchedRecord[],
   ): Promise<void> {
-    const head = new Cursor(body, 9); // Past the epoch, format and checksum.
+    const head = new Cursor(body, 4); // Past the leader's epoch.
+    const [format, checksum] = [head.int8(), head.int32() >>> 0];
+    if (format < 2) throw new Error("its format is from before Kafka 0.11");
+    // The broker checks a batch as it arrives, but not as it leaves the disk.
+    if (checksum !== crc32C(body.subarray(head.at))) {
+      throw new Error("it is corrupt, for its checksum is wrong");
+    }
     const attributes = head.int16();
     const lastOffset = base + head.int32();
     const [baseTime, maxTime] = [head.int64(), head.int64()];
@@ -92,30 +96,6 @@ export class BatchReader {
     }
   }
 
-  /** Formats 0 and 1, which a log may hold from before Kafka 0.11. */
-  async #readOldMessage(entry: Entry, records: FetchedRecord[]): Promise<void> {
-    const outer = oldMessage(entry);
-    const inner = outer.attributes & CODEC
-      ? entriesIn(await this.#expand(outer.attributes, outer.value!))
-        .map(oldMessage)
-      : [outer];
-    // The wrapper has the true offset of the last message inside it.
-    const shift = outer.offset - inner.at(-1)!.offset;
-    for (const { offset, time, key, value } of inner) {
-      const { buffer } = new Encoder()
-        .writeVarIntBytes(key).writeVarIntBytes(value).writeVarInt(0);
-      records.push(
-        new FetchedRecord(
-          offset + shift,
-          outer.attributes & LOG_APPEND_TIME ? outer.time : time,
-          NO_PRODUCER,
-          new Cursor(buffer),
-          buffer.length,
-        ),
-      );
-    }
-  }
-
   async #expand(attributes: number, bytes: Buffer): Promise<Buffer> {
     const expanded = await decompress(attributes & CODEC, bytes);
     this.#expanded += expanded.length;
@@ -132,24 +112,4 @@ function entriesIn(bytes: Buffer): Entry[] {
     entries.push({ offset, body: cursor.view(length)! });
   }
   return entries;
-}
-
-interface OldMessage {
-  offset: number;
-  attributes: number;
-  time: number;
-  key: Buffer | null;
-  value: Buffer | null;
-}
-
-function oldMessage({ offset, body }: Entry): OldMessage {
-  const cursor = new Cursor(body, 4); // Past the checksum.
-  const format = cursor.int8();
-  return {
-    offset,
-    attributes: cursor.int8(),
-    time: format === 1 ? cursor.int64() : -1,
-    key: cursor.view(cursor.int32()),
-    value: cursor.view(cursor.int32()),
-  };
 }

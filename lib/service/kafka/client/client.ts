@@ -7,6 +7,8 @@
 
 import kafkajs from "kafkajs";
 import type { Cluster, Kafka, KafkaConfig } from "kafkajs";
+import type { Producer, ProducerConfig } from "kafkajs";
+import createProducer from "kafkajs/src/producer/index.js";
 import { hasCode } from "../../../kafka.ts";
 import { causes } from "../../report.ts";
 import { noop, type Session, within } from "../../transport/session.ts";
@@ -59,6 +61,21 @@ export class Client {
     const create = kafka[key];
     this.createCluster = kafka[key] = (options: ClusterOptions) =>
       this.#adaptCluster(create(options));
+  }
+
+  /**
+   * Not `kafka.producer`, which OpenTelemetry patches. It would overwrite the
+   * trace of each record with that of whoever began the batch.
+   */
+  createProducer(config: ProducerConfig): Producer {
+    const { allowAutoTopicCreation = false, metadataMaxAge = 300_000 } = config;
+    const options = { ...config, allowAutoTopicCreation, metadataMaxAge };
+    return createProducer({
+      ...config,
+      cluster: this.createCluster(options),
+      logger: this.kafka.logger(),
+      retry: { ...this.retry, ...config.retry },
+    });
   }
 
   /**

@@ -10,7 +10,6 @@ import builtInGzip from "kafkajs/src/protocol/message/compression/gzip.js";
 import lz4 from "lz4js";
 import snappy from "snappyjs";
 import { Cursor } from "./cursor.ts";
-import { nextZstdFrame, withSmallWindow } from "./zstd-frames.ts";
 
 /** 64 times the largest batch that Kafka stores by default. */
 export const MAX_BATCH_BYTES: number = 64 * 2 ** 20;
@@ -36,10 +35,16 @@ class Output {
     this.#size += part.length;
   }
 
-  /** Runs one of node:zlib's functions, which stops when the room is used. */
-  addFromZlib(expand: Zlib, bytes: Buffer): void {
+  /**
+   * Runs one of node:zlib's functions, which stops when the room is used.
+   * Returns how many of the bytes it read.
+   */
+  addFromZlib(expand: Zlib, bytes: Buffer): number {
     try {
-      this.add(expand(bytes, { maxOutputLength: this.room + 1 }));
+      const options = { maxOutputLength: this.room + 1, info: true };
+      const { buffer, engine } = expand(bytes, options);
+      this.add(buffer);
+      return engine.bytesWritten;
     } catch (error) {
       const full = Object(error).code === "ERR_BUFFER_TOO_LARGE";
       throw full ? new TooLargeError() : error;
@@ -53,55 +58,39 @@ class Output {
   }
 }
 
-type Zlib = (bytes: Buffer, options: { maxOutputLength: number }) => Buffer;
+type Zlib = (
+  bytes: Buffer,
+  options: object,
+) => { buffer: Buffer; engine: { bytesWritten: number } };
 type Codec = { decompress(bytes: Buffer): Promise<Uint8Array> };
 
-const { CompressionCodecs, CompressionTypes } = kafkajs;
+const { GZIP, Snappy, LZ4, ZSTD } = kafkajs.CompressionTypes;
 
-/** What the runtime offers. Node 20 has no ZSTD. */
-type Native = { zstd: Zlib | undefined };
-const NATIVE: Native = { zstd: Object(zlib).zstdDecompressSync };
-
-type Expand = (bytes: Buffer, output: Output, native: Native) => void;
-
-const OURS: Record<number, Expand> = {
-  [CompressionTypes.GZIP]: expandGzip,
-  [CompressionTypes.Snappy]: expandSnappy,
-  [CompressionTypes.LZ4]: expandLz4,
-  [CompressionTypes.ZSTD]: expandZstd,
-};
-
-/** `type` is the codec's number in Kafka's protocol. */
+/** `type` is the codec's number in Kafka's protocol. Node 20 has no ZSTD. */
 export async function decompress(
   type: number,
   bytes: Buffer,
-  native: Native = NATIVE,
+  native: { unzipSync: Zlib; zstdDecompressSync?: Zlib } = Object(zlib),
 ): Promise<Buffer> {
   const output = new Output();
   const registered = registeredCodec(type);
   if (registered) output.add(await registered.decompress(bytes));
-  else if (type in OURS) OURS[type](bytes, output, native);
+  else if (type === GZIP) output.addFromZlib(native.unzipSync, bytes);
+  else if (type === Snappy) expandSnappy(bytes, output);
+  else if (type === LZ4) expandLz4(bytes, output);
+  else if (type === ZSTD) expandZstd(bytes, output, native.zstdDecompressSync);
   else throw new Error(`its codec, number ${type}, is unknown`);
   return output.whole();
 }
 
-const standIns = new WeakSet<object>();
-
 /** The codec that the application has given kafkajs, if it has. */
 function registeredCodec(type: number): Codec | undefined {
-  const create = (CompressionCodecs as Record<number, () => Codec>)[type];
-  if (!create || standIns.has(create)) return;
   try {
-    const codec = create();
+    const codec = Object(kafkajs.CompressionCodecs)[type]?.();
     return codec === builtInGzip ? undefined : codec;
   } catch (error) {
     if (Object(error).name !== "KafkaJSNotImplemented") throw error;
-    standIns.add(create);
   }
-}
-
-function expandGzip(bytes: Buffer, output: Output): void {
-  output.addFromZlib(zlib.unzipSync, bytes);
 }
 
 const JAVA_SNAPPY = Buffer.from("\x82SNAPPY\0", "latin1");
@@ -144,19 +133,12 @@ function expandLz4Block(block: Buffer, limit: number): Buffer {
   return Buffer.from(room.subarray(0, size));
 }
 
-/** The most that zstd's own library allows by default. */
-const MAX_ZSTD_WINDOW = 2 ** 27;
-
-function expandZstd(bytes: Buffer, output: Output, { zstd }: Native): void {
-  // One frame at a time, for node:zlib ignores all that follows the first.
-  for (const cursor = new Cursor(bytes); cursor.left > 0;) {
-    const frame = nextZstdFrame(cursor);
-    if (!frame) continue;
-    if (frame.window > MAX_ZSTD_WINDOW) throw new TooLargeError();
-    if (zstd) output.addFromZlib(zstd, frame.bytes);
-    else {
-      const reader = new Decompress((block) => output.add(block));
-      reader.push(withSmallWindow(frame), true);
-    }
+function expandZstd(bytes: Buffer, output: Output, native?: Zlib): void {
+  if (!native) {
+    return new Decompress((block) => output.add(block)).push(bytes, true);
+  }
+  // node:zlib may stop at the end of a frame.
+  for (let at = 0; at < bytes.length;) {
+    at += output.addFromZlib(native, bytes.subarray(at));
   }
 }

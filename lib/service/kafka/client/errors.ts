@@ -11,30 +11,20 @@ export class LastingError extends Error {
   readonly retriable = false; // So that kafkajs doesn't try again either.
 }
 
-/** What a protocol error was about, which kafkajs leaves out. */
-export interface Refusal {
-  api: string;
-  topic?: string;
-  /** The broker's own words. */
-  text?: string;
+/** kafkajs wraps its errors, often several deep. This is what is inside. */
+export function rootOf(error: unknown): Error & { type?: string } {
+  const last = Object(causes(error).at(-1));
+  return last.partitions?.[0]?.error ?? last; // A refused deletion has several.
 }
 
-export const refusals: WeakMap<object, Refusal> = new WeakMap();
-
-/** kafkajs wraps its errors, often several deep. This says what is inside. */
 class ExplainedError extends Error {
   /** The protocol's name for it, if it has one. */
   readonly type?: string;
 
   constructor(cause: unknown) {
-    const all = causes(cause).map(Object);
-    const root = all.at(-1).partitions?.[0]?.error ?? all.at(-1);
-    const refusal = refusals.get([...all, root].find((e) => refusals.has(e)));
+    const root = rootOf(cause);
     // A refused connection to a host with two addresses has a code and no text.
-    const why = refusal?.text ||
-      errorText(root).replace(/: $/, `: ${root.code}`);
-    const where = refusal?.topic ? ` (${refusal.api} on ${refusal.topic})` : "";
-    super(why + where, { cause });
+    super(errorText(root).replace(/: $/, `: ${Object(root).code}`), { cause });
     this.type = root.type;
   }
 }

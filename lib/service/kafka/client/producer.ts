@@ -37,11 +37,7 @@ export class BatchingProducer {
   constructor(newClient: () => Client, given: ProducerConfig = {}) {
     this.#newClient = newClient;
     const createPartitioner = checkedPartitioner(given.createPartitioner);
-    this.#config = {
-      allowAutoTopicCreation: false,
-      ...given,
-      createPartitioner,
-    };
+    this.#config = { ...given, createPartitioner };
   }
 
   connect(): Promise<void> {
@@ -71,7 +67,7 @@ export class BatchingProducer {
   #linked(): Link {
     if (this.#link) return this.#link;
     const client = this.#newClient();
-    const producer = client.kafka.producer(this.#config);
+    const producer = client.createProducer(this.#config);
     const connected = producer.connect();
     return this.#link = { client, producer, connected, sending: new Set() };
   }

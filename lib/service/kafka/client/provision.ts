@@ -24,6 +24,8 @@ interface Wanted {
 type Choice = string | number | undefined;
 
 const SETTING_REFUSED = /POLICY|INVALID_CONFIG/;
+const IN_SYNC = "min.insync.replicas";
+const SET_ON_TOPIC = 1;
 
 export async function provision(
   admin: Admin,
@@ -88,26 +90,27 @@ function choicesForCopies(
   { topic, replicas, settings }: Wanted,
   source: Map<string, ConfigEntries>,
 ): Record<string, Choice[]> {
-  function limit(name: string, mustExceed: number): Choice[] {
-    const sourceLimit = Number(source.get(name)?.configValue);
-    const isEnough = (value: number): boolean =>
-      value < 0 ||
-      sourceLimit >= 0 && value >= sourceLimit && value > mustExceed;
-    const choices: Choice[] = [-1];
-    if (sourceLimit >= 0 && isEnough(sourceLimit)) choices.push(sourceLimit);
-    if (isEnough(hostDefault(source.get(name)))) choices.push(undefined);
-    return choices;
+  const valueOf = (name: string): number =>
+    Number(source.get(name)?.configValue);
+  /** The host's own value will do only where the source has that too. */
+  const orHosts = (name: string): Choice[] =>
+    source.get(name)?.configSource === SET_ON_TOPIC ? [] : [undefined];
+
+  function retention(name: string, mustExceed: number): Choice[] {
+    const limit = valueOf(name);
+    if (limit < 0) return [-1, ...orHosts(name)];
+    return limit > mustExceed ? [-1, limit, ...orHosts(name)] : [-1];
   }
-  const inSync = +settings["min.insync.replicas"];
-  const byDefault = hostDefault(source.get("min.insync.replicas")) || 1;
-  const defaultIsSafe = byDefault >= Math.min(inSync, replicas);
+  const inSync = +settings[IN_SYNC];
+  const hostsWillDo = inSync === 1 || replicas === 1 ||
+    source.has(IN_SYNC) && orHosts(IN_SYNC).length > 0;
   const room = +settings["max.message.bytes"];
-  const size = Number(source.get("max.message.bytes")?.configValue ?? 2 ** 20);
+  const size = valueOf("max.message.bytes") || 2 ** 20;
   return {
     "cleanup.policy": [settings["cleanup.policy"]],
-    "retention.ms": limit("retention.ms", delayOf(topic)),
-    "retention.bytes": limit("retention.bytes", 0),
-    "min.insync.replicas": defaultIsSafe ? [inSync, undefined] : [inSync],
+    "retention.ms": retention("retention.ms", delayOf(topic)),
+    "retention.bytes": retention("retention.bytes", 0),
+    [IN_SYNC]: hostsWillDo ? [inSync, undefined] : [inSync],
     // A copy that doesn't fit is not acked, so less room loses nothing.
     "max.message.bytes": [room, size + 32_768, size, undefined],
   };
@@ -126,28 +129,18 @@ function combinations(choices: Record<string, Choice[]>): Settings[] {
 }
 
 /** With no DescribeConfigs ACL there are none. */
-async function entriesOf(
+export async function entriesOf(
   admin: Admin,
   name: string,
 ): Promise<Map<string, ConfigEntries>> {
   try {
-    const asked = { resources: [{ type: 2, name }], includeSynonyms: true };
+    const asked = { resources: [{ type: 2, name }], includeSynonyms: false };
     const { resources } = await admin.describeConfigs(asked);
     return new Map(resources[0].configEntries.map((e) => [e.configName, e]));
   } catch (error) {
     if (hasCode(error, /AUTHORIZATION/)) return new Map();
     throw error;
   }
-}
-
-/** What a topic gets if it doesn't ask. NaN if that can't be told. */
-function hostDefault(entry?: ConfigEntries): number {
-  const SET_ON_TOPIC = 1;
-  if (entry?.configSource !== SET_ON_TOPIC) return Number(entry?.configValue);
-  const fallback = entry.configSynonyms
-    .find(({ configSource }) => configSource !== SET_ON_TOPIC);
-  const otherUnit = /hours|minutes/.test(fallback?.configName ?? "");
-  return otherUnit ? NaN : Number(fallback?.configValue);
 }
 
 function inWords({ replicas, settings }: Wanted): string {

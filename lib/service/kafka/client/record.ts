@@ -50,7 +50,10 @@ export const letterOf = (
 
 export function toRecord({ id, body, key, headers }: Envelope): Message {
   const all: Record<string, unknown> = {};
-  for (const [name, value] of Object.entries({ MessageId: id, ...headers })) {
+  // The header gives way to the id, unless it is that id's own bytes.
+  const { MessageId: bytes, ...others } = headers;
+  const MessageId = bytes !== undefined && asText(bytes) === id ? bytes : id;
+  for (const [name, value] of Object.entries({ MessageId, ...others })) {
     if (value === undefined) continue;
     put(all, name, Array.isArray(value) ? value.map(toWire) : toWire(value));
   }

@@ -4,7 +4,7 @@
 
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
-import { refusals } from "./errors.ts";
+import { rootOf } from "./errors.ts";
 import { decodeFetch } from "./fetch-response.ts";
 
 /** A request, and how to read the answer. */
@@ -27,7 +27,7 @@ export function corrected(call: Call): Call {
     } catch (error) {
       // Listing would fail while any partition of any topic has no leader.
       if (await listsAllTopics(request)) return data;
-      noteRefusal(error, apiName, data);
+      nameTheTopic(error, apiName, data);
       throw error;
     }
   }
@@ -40,12 +40,13 @@ async function listsAllTopics(request: Call["request"]): Promise<boolean> {
   return topicsNamed <= 0;
 }
 
-function noteRefusal(error: any, api: string, data: object): void {
+/** kafkajs leaves out the broker's own words, and what they were about. */
+function nameTheTopic(error: unknown, api: string, data: object): void {
   const failed = (part: any): unknown =>
     part?.errorCode || part?.topicErrorCode || part?.partitions?.some(failed);
   const part = Object(Object.values(data).flat().find(failed));
   const topic = part.topic ?? part.topicName ?? part.resourceName;
-  // A refused deletion is taken apart, and only this inner error survives.
-  const lasting = error.partitions?.[0]?.error ?? error;
-  refusals.set(lasting, { api, topic, text: part.errorMessage });
+  const root = rootOf(error);
+  if (part.errorMessage) root.message = part.errorMessage;
+  if (topic) root.message += ` (${api} on ${topic})`;
 }

@@ -2,7 +2,6 @@
 
 // Stores a batch, where kafkajs may report success for records that it dropped.
 
-import { Buffer } from "node:buffer";
 import kafkajs from "kafkajs";
 import type {
   CompressionTypes,
@@ -10,6 +9,7 @@ import type {
   Message,
   Producer,
 } from "kafkajs";
+import Record from "kafkajs/src/protocol/recordBatch/record/v0/index.js";
 import { hasCode } from "../../../kafka.ts";
 import type { Envelope } from "../../pump.ts";
 import { MAX_BATCH_BYTES } from "./codecs.ts";
@@ -49,13 +49,9 @@ export async function store(
 
 /** At least what they take in a batch. */
 function sizeOf(messages: Message[]): number {
-  const parts = messages.flatMap(({ key, value, headers = {} }) =>
-    Object.entries(headers).flatMap(([name, values]) =>
-      [values].flat().flatMap((header) => [name, header])
-    ).concat(key ?? "", value ?? "")
-  );
-  const FRAMING = 16;
-  return parts.reduce((n, part) => n + FRAMING + Buffer.byteLength(part!), 0);
+  const offsetDelta = messages.length;
+  const sizes = messages.map((each) => Record({ ...each, offsetDelta }).size());
+  return sizes.reduce((total, size) => total + size);
 }
 
 /**

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 
 import { Buffer } from "node:buffer";
-import { gzipSync } from "node:zlib";
 import { assertEquals, assertRejects } from "@std/assert";
 import Message from "kafkajs/src/protocol/message/index.js";
+import crc32C from "kafkajs/src/protocol/recordBatch/crc32C/index.js";
 import Record from "kafkajs/src/protocol/recordBatch/record/v0/index.js";
 import Batches from "kafkajs/src/protocol/recordBatch/v0/index.js";
 import { BatchReader } from "../../kafka/client/batches.ts";
@@ -59,37 +59,39 @@ Deno.test("kafka: a fetch expands only so much at once", async () => {
   assertEquals((await read(...await Promise.all(parts))).length, 2);
 });
 
+/** Gives an edited batch the checksum that a producer would have given it. */
+function resealed(bytes: Buffer): Buffer {
+  bytes.writeUInt32BE(crc32C(bytes.subarray(21)), 17);
+  return bytes;
+}
+
 Deno.test("kafka: a bad batch is named once the good ones before it are read", async () => {
   const [good, bad] = [await batch(0, ["a"]), await batch(1, ["b"])];
-  for (
-    const [count, why] of [[2, "it is corrupt"], [
-      2e6,
-      "it has more than",
-    ]] as const
-  ) {
-    bad.writeInt32BE(count, 57);
+  const reasons = { 2: "it is corrupt", 2e6: "it has more than" };
+  for (const [count, why] of Object.entries(reasons)) {
+    bad.writeInt32BE(+count, 57);
+    resealed(bad);
     assertEquals(await read(good, bad), ["0 1000 a"]);
     await assertRejects(() => read(bad), Error, `offset 1 of here: ${why}`);
   }
 });
 
-function old(version: number, offset: number, fields: object): Buffer {
-  const { buffer } = Message({ version })({
-    timestamp: 5,
-    key: null,
-    ...fields,
-  });
-  const head = Buffer.alloc(12);
-  head.writeBigInt64BE(BigInt(offset));
-  head.writeInt32BE(buffer.length, 8);
-  return Buffer.concat([head, buffer]);
-}
+Deno.test("kafka: any flipped bit under a batch's checksum is found", async () => {
+  for (const compression of [0, 1]) {
+    const bytes = await batch(0, ["amount=100"], { compression });
+    for (let bit = 17 * 8; bit < bytes.length * 8; bit++) {
+      const flipped = Buffer.from(bytes);
+      flipped[bit >> 3] ^= 1 << bit % 8;
+      await assertRejects(() => read(flipped), Error, "checksum is wrong");
+    }
+  }
+});
 
-Deno.test("kafka: formats 0 and 1 are read, plain and compressed", async () => {
-  const inner = [old(1, 0, { value: "b" }), old(1, 1, { value: "c" })];
-  const value = gzipSync(Buffer.concat(inner));
-  assertEquals(
-    await read(old(0, 7, { value: "a" }), old(1, 9, { value, compression: 1 })),
-    ["7 -1 a", "8 5 b", "9 5 c"],
-  );
+Deno.test("kafka: a message in format 0 or 1 is refused by name", async () => {
+  for (const version of [0, 1]) {
+    const { buffer } = Message({ version })({ key: null, value: "a" });
+    const head = Buffer.alloc(12);
+    head.writeInt32BE(buffer.length, 8);
+    await assertRejects(() => read(head, buffer), Error, "before Kafka 0.11");
+  }
 });

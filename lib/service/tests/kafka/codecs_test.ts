@@ -48,7 +48,7 @@ for (const [name, type, pack] of PACKERS) {
 Deno.test("kafka: ZSTD is read, up to the limit, where node:zlib lacks it", async () => {
   const { constants } = zlib;
   const expand = (bytes: Buffer) =>
-    decompress(ZSTD, bytes, { zstd: undefined });
+    decompress(ZSTD, bytes, { unzipSync: Object(zlib).unzipSync });
   // As Java writes it: a large window, and no size.
   async function streamed(plain: Buffer): Promise<Buffer> {
     const params = { [constants.ZSTD_c_contentSizeFlag]: 0 };
