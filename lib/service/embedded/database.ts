@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 
 // SQLite files that hold envelopes. What is written here must open in every
-// later release: a new layout needs a new FORMAT and a migration.
+// later release: a table may be added, but a change to one needs a new FORMAT
+// and a migration.
 
 import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
+import type { SQLInputValue, SQLOutputValue, StatementSync } from "node:sqlite";
 import type { Envelope } from "../pump.ts";
 import { errorText } from "../report.ts";
 
@@ -20,21 +22,62 @@ export interface Layout {
   setUp(db: DatabaseSync, fresh: boolean): void;
 }
 
-/** Opens or creates a file in which a committed write survives a crash. */
-export function openDatabase(path: string, layout: Layout): DatabaseSync {
-  let db: DatabaseSync | undefined;
-  try {
-    // For an empty name SQLite would make a file that it deletes on closing.
-    if (!path) throw new Error("path must name a file");
-    const fresh = path === ":memory:" || isEmpty(path, layout);
-    db = new DatabaseSync(path);
-    layout.setUp(db, fresh);
-    db.exec(`PRAGMA synchronous = FULL; BEGIN IMMEDIATE; ${layout.schema};
-      PRAGMA user_version = ${FORMAT}; COMMIT`);
-    return db;
-  } catch (cause) {
-    db?.close();
-    throw new Error(`can't open "${path}": ${errorText(cause)}`, { cause });
+type Row = Record<string, SQLOutputValue>;
+
+/** A file in which a committed write survives a crash. */
+export class Database {
+  readonly #path: string;
+  readonly #db: DatabaseSync;
+  readonly #statements = new Map<string, StatementSync>();
+
+  /** Opens the file, or creates it. */
+  constructor(path: string, layout: Layout) {
+    let db: DatabaseSync | undefined;
+    try {
+      // For an empty name SQLite would make a file that it deletes on closing.
+      if (!path) throw new Error("path must name a file");
+      const fresh = path === ":memory:" || isEmpty(path, layout);
+      db = new DatabaseSync(path);
+      layout.setUp(db, fresh);
+      db.exec(`PRAGMA synchronous = FULL; BEGIN IMMEDIATE; ${layout.schema};
+        PRAGMA user_version = ${FORMAT}; COMMIT`);
+    } catch (cause) {
+      db?.close();
+      throw new Error(`can't open "${path}": ${errorText(cause)}`, { cause });
+    }
+    this.#path = path;
+    this.#db = db;
+  }
+
+  all(sql: string, ...values: SQLInputValue[]): Row[] {
+    return this.#prepared(sql).all(...values);
+  }
+
+  /** Returns how many rows it has changed. */
+  run(sql: string, ...values: SQLInputValue[]): number {
+    return Number(this.#prepared(sql).run(...values).changes);
+  }
+
+  atomically<R>(change: () => R): R {
+    this.run("BEGIN IMMEDIATE");
+    try {
+      const result = change();
+      this.run("COMMIT");
+      return result;
+    } finally {
+      if (this.#db.isTransaction) this.run("ROLLBACK");
+    }
+  }
+
+  close(): void {
+    if (this.#db.isOpen) this.#db.close();
+  }
+
+  #prepared(sql: string): StatementSync {
+    if (!this.#db.isOpen) throw new Error(`"${this.#path}" is closed`);
+    const statement = this.#statements.get(sql) ?? this.#db.prepare(sql);
+    this.#statements.set(sql, statement);
+    return statement;
   }
 }
 

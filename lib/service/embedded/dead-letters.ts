@@ -2,41 +2,58 @@
 
 // Looking into the embedded queue's DLQ, and taking letters out of it.
 
+// deno-lint-ignore-file require-await -- SQLite is synchronous.
+
 import { setImmediate as breathe } from "node:timers/promises";
 import type { Envelope } from "../pump.ts";
 import { dlqOf } from "../transport/contract.ts";
 import type { LetterStore } from "../transport/dead-letters.ts";
+import { MissingDlqError, missingNotice } from "../transport/missing-dlq.ts";
 import type { Named } from "../transport/options.ts";
-import { sleep } from "../transport/session.ts";
-import type { Store } from "./store.ts";
+import type { Database } from "./database.ts";
+import { countReceivers } from "./lease.ts";
+import { poll, Store } from "./store.ts";
+import { Subscriptions } from "./subscriptions.ts";
 
-export function letterStore(store: Store, named: Named): LetterStore {
+export function letterStore(
+  db: Database,
+  named: Named,
+  group: string,
+): LetterStore {
   const { topic, log, signal } = named;
-  const dlq = dlqOf(topic);
+  const [store, subscriptions] = [new Store(db), new Subscriptions(db)];
+  const dlq = dlqOf(group);
+  const remedy = "check the topic and the group, or start its receiver";
+  const missing = { broker: "the embedded queue", topic, dlq, remedy };
 
-  /** Up to the row `end`. If that is Infinity, it waits for new ones. */
-  async function* rows(end: number): AsyncGenerator<[number, Envelope]> {
-    for (let seq = 0; !signal.aborted;) {
-      const row = store.after(dlq, seq);
-      if (end < (row?.seq ?? Infinity)) return;
-      if (row) {
-        const { sent: _, ...letter } = row.envelope;
-        yield [seq = row.seq, letter];
-      }
-      await (row ? breathe() : sleep(50, signal));
-    }
+  function exists(): boolean {
+    if (subscriptions.has(group, topic)) return true;
+    if (store.end(dlq) === 0) return false;
+    subscriptions.note(group); // So that it still exists once it is empty.
+    return true;
+  }
+
+  function letterAt(seq: number): Envelope | undefined {
+    const letter = store.read(seq);
+    delete letter?.sent;
+    return letter;
   }
 
   // Each letter moves in one step, so two replays at once need no lock.
   const remove: LetterStore["remove"] = async (pass, replayOf) => {
+    if (!exists()) throw new MissingDlqError(missing);
+    const end = store.end(dlq);
     let count = 0;
-    for await (const [seq, letter] of rows(store.end(dlq))) {
-      if (pass.enough()) break;
-      if (!await pass.choose(letter)) continue;
-      const removed = replayOf
-        ? store.replace(seq, topic, replayOf(letter))
-        : store.remove(seq);
-      if (removed) count++;
+    for (let row = store.after(dlq, 0); row; row = store.after(dlq, row.seq)) {
+      if (row.seq > end || signal.aborted || pass.enough()) break;
+      const letter = letterAt(row.seq);
+      if (letter && await pass.choose(letter)) {
+        const removed = replayOf
+          ? store.replace(row.seq, topic, replayOf(letter))
+          : store.remove(row.seq);
+        if (removed) count++;
+      }
+      await breathe();
     }
     return count;
   };
@@ -46,10 +63,29 @@ export function letterStore(store: Store, named: Named): LetterStore {
     dlq,
     remove,
     look: async (pass) => void await remove(pass),
-    waiting: () => Promise.resolve(store.waiting(topic)),
+    async counts() {
+      if (!exists()) throw new MissingDlqError(missing);
+      const now = Date.now();
+      const backlog = store.length(topic, now);
+      return {
+        source: { backlog, receivers: countReceivers(db, topic) },
+        waiting: store.waiting(topic, now),
+        letters: store.length(dlq, now),
+      };
+    },
     async watch(show) {
+      const noteMissing = missingNotice(missing, log);
+      let last = 0;
       log.info(`waiting for messages on ${dlq}`);
-      for await (const [, letter] of rows(Infinity)) await show(letter);
+      await poll(signal, async () => {
+        if (!exists()) noteMissing();
+        const row = store.after(dlq, last);
+        if (!row) return false;
+        last = row.seq;
+        const letter = letterAt(last);
+        if (letter) await show(letter);
+        return true;
+      });
     },
   };
 }

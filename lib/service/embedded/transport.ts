@@ -1,112 +1,126 @@
 // SPDX-License-Identifier: MIT
 
 // What ack, reject, defer and don't-ack mean with no broker: a durable queue in
-// one SQLite file, which processes on one machine can share.
+// one SQLite file. In memory, it stands in for a broker in a service's tests.
 
 // deno-lint-ignore-file require-await -- SQLite is synchronous.
 
 import { setImmediate as breathe } from "node:timers/promises";
-import { countIn } from "../envelope.ts";
-import { errorText } from "../report.ts";
+import { countIn, type Envelope } from "../envelope.ts";
 import { dlqOf, type Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
+import type { Job } from "../transport/lanes.ts";
 import { checkOptions, checkWhole } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { sleep } from "../transport/session.ts";
+import { noop, type Session } from "../transport/session.ts";
+import type { Database } from "./database.ts";
 import { letterStore } from "./dead-letters.ts";
-import { Store } from "./store.ts";
+import { openQueueFile } from "./layout.ts";
+import { Lease } from "./lease.ts";
+import { poll, Store } from "./store.ts";
+import { type EmbeddedName, groupOf, Subscriptions } from "./subscriptions.ts";
+
+export type { EmbeddedName };
 
 export interface EmbeddedOptions {
-  /** The file, which is created if need be. */
+  /** The file, which is created if need be, or ":memory:". */
   path: string;
-  /** How long a killed receiver keeps its message from others. Default: 5 s. */
+  /** How long a killed receiver keeps its topic from others. Default: 5 s. */
   lease?: number;
 }
 
-const POLL_MS = 50;
+const KIND = "the embedded queue";
+/** How many unsettled messages a receiver knows of. It keeps no bodies. */
+const MAX_UNSETTLED = 10_000;
 
-export async function connect(options: EmbeddedOptions): Promise<Transport> {
+export async function connect(
+  options: EmbeddedOptions,
+): Promise<Transport<EmbeddedName>> {
   checkOptions("connect", options, ["path", "lease"]);
   const { path, lease = 5000 } = options;
   checkWhole("lease", lease, 100);
-  const store = await Store.open(path);
-  return transportOn({
-    kind: "the embedded queue",
-    async send(topic, envelope) {
-      store.add(topic, { ...envelope, sent: true });
-      await breathe(); // Or a loop of sends would never notice Ctrl-C.
+  const db = await openQueueFile(path);
+  const [store, subscriptions] = [new Store(db), new Subscriptions(db)];
+
+  async function put(exchange: string, key: string, envelope: Envelope) {
+    // A receiver that has just been started goes first. And a loop of sends
+    // would otherwise never notice Ctrl-C.
+    await breathe();
+    const topics = subscriptions.route(exchange, key);
+    if (topics.length === 0) {
+      throw new Error(
+        `no queue is bound to ${exchange} for the routing key ${key}`,
+      );
+    }
+    db.atomically(() => {
+      for (const topic of topics) store.add(topic, { ...envelope, sent: true });
+    });
+  }
+
+  return transportOn<EmbeddedName>({
+    kind: KIND,
+    send: (topic, envelope) => put("", topic, envelope),
+    sendCopy: (topic, copy) => put("", topic, copy),
+    publish: (exchange, routingKey, envelope) =>
+      put(exchange, routingKey, { ...envelope, exchange, routingKey }),
+    async receive(receiver, name) {
+      subscriptions.declare(name);
+      const broker = { name: KIND, incurable: () => undefined };
+      await receiver.stayConnected(broker, async (session) => {
+        const own = new Lease(db, name.topic, lease, session);
+        session.work(() => feed(db, own, session, receiver, groupOf(name)));
+      });
     },
-    sendCopy: async (topic, copy) => store.add(topic, { ...copy, sent: true }),
-    receive: (receiver) => receive(store, lease, receiver),
-    letters: (of) => letterStore(store, of),
-    close: async () => store.close(),
+    letters: (of, name) => letterStore(db, of, groupOf(name)),
+    close: async () => db.close(),
   });
 }
 
-async function receive<T>(
-  store: Store,
-  lease: number,
+/** Gives the topic's messages to the lanes, while this receiver is active. */
+async function feed<T>(
+  db: Database,
+  lease: Lease,
+  session: Session,
   receiver: Receiver<T>,
+  group: string,
 ): Promise<void> {
-  const { concurrency, grace, signal } = receiver.subscription;
-  if (concurrency > 1) {
-    throw new RangeError(
-      `concurrency must be 1 on the embedded queue: got ${concurrency}`,
-    );
-  }
-  const overstayed = new AbortController();
-  let graceTimer: ReturnType<typeof setTimeout> | undefined;
-  signal.addEventListener("abort", () => {
-    graceTimer = setTimeout(() => overstayed.abort(), grace);
-  });
-  await poll(store, lease, receiver, overstayed.signal)
-    .finally(() => clearTimeout(graceTimer));
-}
+  const { topic, concurrency } = receiver.subscription;
+  const store = new Store(db);
+  const lanes = receiver.lanes(session);
+  const unsettled = new Set<number>();
+  let last = 0;
 
-async function poll<T>(
-  store: Store,
-  lease: number,
-  receiver: Receiver<T>,
-  overstayed: AbortSignal,
-): Promise<void> {
-  const { topic, pause, log, signal } = receiver.subscription;
-  let unacked = { seq: 0, times: 0 };
-
-  function renew(seq: number): void {
-    try {
-      store.hold(seq, lease);
-    } catch (error) {
-      log.warn(`the message in hand may be repeated: ${errorText(error)}`);
-    }
-  }
-
-  log.info(`waiting for messages on ${topic}`);
-  receiver.enter("receiving");
-  while (!signal.aborted) {
-    const row = store.take(topic, lease);
-    if (!row) {
-      await sleep(POLL_MS, signal);
-      continue;
-    }
-    const { seq, envelope: { sent, delay: _, ...envelope } } = row;
+  const jobFor = (seq: number): Job => async (redeliveries, signal) => {
+    if (!lease.isActive()) return false;
+    const stored = store.read(seq);
+    if (!stored) return unsettled.delete(seq);
+    const { sent, delay: _, ...envelope } = stored;
     // Our headers count only on our own copies: others may forward them.
     const own = !sent && (envelope.headers.OriginalTopic ?? topic) === topic;
-    const redeliveries = unacked.seq === seq ? unacked.times : 0;
-    const renewing = setInterval(renew, lease / 3, seq);
-    await receiver.deliver({
+    return await receiver.deliver({
       envelope,
       handledCount: own ? countIn(envelope.headers.HandledCount) : 0,
       redeliveries,
       origin: own ? undefined : { ReplayCount: undefined },
-      ack: () => store.remove(seq),
-      // It stays at the head, and nobody can take it until the pause is over.
-      async dontAck() {
-        unacked = { seq, times: redeliveries + 1 };
-        store.hold(seq, pause);
+      ack() {
+        store.remove(seq);
+        unsettled.delete(seq);
       },
-      copyToDlq: async (copy) => store.add(dlqOf(topic), copy),
+      dontAck: noop, // Its row stays, and its lane runs it again after the pause.
+      copyToDlq: async (copy) => store.add(dlqOf(group), copy),
       copyToWaitQueue: async (copy, delay) => store.defer(topic, copy, delay),
-    }, overstayed).finally(() => clearInterval(renewing));
-    await breathe();
-  }
+    }, signal);
+  };
+
+  await poll(session.signal, () => {
+    if (!lease.isActive() || unsettled.size >= MAX_UNSETTLED) return false;
+    store.lineUp(topic);
+    const row = store.after(topic, last);
+    if (!row) return false;
+    last = row.seq;
+    unsettled.add(last);
+    // As on Kafka: above a concurrency of 1, only each key stays in order.
+    lanes.add(concurrency === 1 ? topic : row.key, jobFor(last));
+    return true;
+  });
 }

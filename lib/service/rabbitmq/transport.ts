@@ -4,6 +4,7 @@
 
 import type { Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
+import type { Binding, RabbitMqName } from "../transport/rabbitmq-name.ts";
 import type { Receiver } from "../transport/receiver.ts";
 import { noop, type Session } from "../transport/session.ts";
 import {
@@ -17,7 +18,7 @@ import { letterStore } from "./dlq/dead-letters.ts";
 import { ReconnectingBroker } from "./client/errors.ts";
 import { unlessStalled } from "./client/link.ts";
 import { deadLetterQueue, sourceQueue, waitQueue } from "./client/queues.ts";
-import { type Binding, type RabbitMqName, Source } from "./receive/source.ts";
+import { Source } from "./receive/source.ts";
 
 export type { Binding, RabbitMqName, RabbitMqOptions };
 

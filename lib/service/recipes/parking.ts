@@ -3,13 +3,8 @@
 // Where in-order.ts keeps the messages that it has parked or given up.
 
 import { createHash } from "node:crypto";
-import type { DatabaseSync, SQLInputValue } from "node:sqlite";
-import {
-  type Layout,
-  openDatabase,
-  pack,
-  unpack,
-} from "../embedded/database.ts";
+import type { SQLInputValue } from "node:sqlite";
+import { Database, type Layout, pack, unpack } from "../embedded/database.ts";
 import type { Envelope, Message } from "../pump.ts";
 
 const SCHEMA = `
@@ -50,7 +45,7 @@ export interface Parked {
 }
 
 export class Parking {
-  readonly #db: DatabaseSync;
+  readonly #db: Database;
   // The file is ours alone, so these need no query, which would read every row.
   /** The keys with parked messages, the one that has waited longest first. */
   #keys = new Set<string>();
@@ -58,7 +53,7 @@ export class Parking {
   #turn = 0;
 
   constructor(path: string) {
-    this.#db = openDatabase(path, LAYOUT);
+    this.#db = new Database(path, LAYOUT);
     this.#load();
   }
 
@@ -88,7 +83,7 @@ export class Parking {
   }
 
   add(key: string, message: Parkable): void {
-    this.#run(
+    this.#db.run(
       "INSERT INTO parked (key, topic, envelope, identity) VALUES (?, ?, ?, ?)",
       JSON.stringify(key),
       message.topic,
@@ -103,7 +98,7 @@ export class Parking {
   failed({ seq, key, tries, error }: Parked): void {
     const sql =
       "UPDATE parked SET tries = ?, error = ?, turn = ? WHERE seq = ?";
-    this.#run(sql, tries, error, ++this.#turn, seq);
+    this.#db.run(sql, tries, error, ++this.#turn, seq);
     this.#keys.delete(key);
     this.#keys.add(key);
   }
@@ -122,35 +117,31 @@ export class Parking {
 
   unbury(): number {
     const sql = "UPDATE parked SET dead = 0, tries = 0 WHERE dead = 1";
-    const count = this.#run(sql);
+    const count = this.#db.run(sql);
     this.#load();
     return count;
   }
 
   close(): void {
-    if (this.#db.isOpen) this.#db.close();
+    this.#db.close();
   }
 
   #load(): void {
-    const lines = this.#db.prepare(`SELECT key, count(*) AS n, max(turn) AS last
-      FROM parked WHERE dead = 0 GROUP BY key ORDER BY last, min(seq)`).all();
+    const lines = this.#db.all(`SELECT key, count(*) AS n, max(turn) AS last
+      FROM parked WHERE dead = 0 GROUP BY key ORDER BY last, min(seq)`);
     this.#keys = new Set(lines.map(({ key }) => JSON.parse(`${key}`)));
     this.#count = lines.reduce((sum, { n }) => sum + Number(n), 0);
     this.#turn = Number(lines.at(-1)?.last ?? 0);
   }
 
   #release(sql: string, { seq, key }: Parked): void {
-    this.#count -= this.#run(sql, seq);
+    this.#count -= this.#db.run(sql, seq);
     if (!this.first(key)) this.#keys.delete(key);
-  }
-
-  #run(sql: string, ...values: SQLInputValue[]): number {
-    return Number(this.#db.prepare(sql).run(...values).changes);
   }
 
   #select(where: string, ...values: SQLInputValue[]): Parked[] {
     const sql = `SELECT * FROM parked WHERE ${where}`;
-    return this.#db.prepare(sql).all(...values).map((row) => ({
+    return this.#db.all(sql, ...values).map((row) => ({
       seq: Number(row.seq),
       key: JSON.parse(String(row.key)),
       topic: String(row.topic),

@@ -35,15 +35,6 @@ async function onePartition(place) {
   };
 }
 
-testOn(["embedded"], "concurrency is refused plainly", async (place) => {
-  const start = () => place.start(() => {}, { concurrency: 2 }).done;
-  await assertRejects(
-    start,
-    RangeError,
-    "concurrency must be 1 on the embedded",
-  );
-});
-
 testOn(
   BROKERS,
   "as many run as allowed, and a stop waits for them",

@@ -97,7 +97,7 @@ testOn(
   },
 );
 
-testOn(TRANSPORTS, "another broker's feature is refused", async (place) => {
+testOn(BROKERS, "another broker's feature is refused", async (place) => {
   const { transport, topic, broker } = place;
   const foreign = [
     ["kafka", { tombstone: () => "" }, "tombstone is for Kafka"],

@@ -5,7 +5,8 @@
 
 import type { ChannelModel } from "amqplib";
 import { errorText, type Log } from "../../report.ts";
-import { checkOptions, checkWhole, wrong } from "../../transport/options.ts";
+import type { Binding, RabbitMqName } from "../../transport/rabbitmq-name.ts";
+import { checkRabbitMqName } from "../../transport/rabbitmq-name.ts";
 import {
   codeOf,
   NOT_FOUND,
@@ -13,7 +14,6 @@ import {
   TIMEOUT_REMEDY,
   UnsafeQueueError,
 } from "../client/errors.ts";
-import { isShort } from "../client/fit.ts";
 import { OUR_TRAITS, type Traits, traitsOf } from "../client/inspect.ts";
 import {
   aside,
@@ -22,19 +22,6 @@ import {
   type Queue,
   sourceQueue,
 } from "../client/queues.ts";
-
-export interface Binding {
-  exchange: string;
-  pattern: string;
-}
-
-export interface RabbitMqName {
-  topic: string;
-  /** Bound to the source at each connect. The exchanges must exist. */
-  bindings?: readonly Binding[];
-  /** The source's delivery limit, where a policy sets one. */
-  deliveryLimit?: number;
-}
 
 /** What RabbitMQ 4 gives a quorum queue that is given no limit. */
 const DEFAULT_LIMIT = 20;
@@ -49,11 +36,9 @@ export class Source {
   /** Whether a message has reached it through an exchange. */
   #isBound = false;
 
-  constructor({ topic, bindings = [], deliveryLimit }: RabbitMqName, log: Log) {
-    checkBindings(bindings);
-    if (deliveryLimit !== undefined) {
-      checkWhole("deliveryLimit", deliveryLimit, 1);
-    }
+  constructor(name: RabbitMqName, log: Log) {
+    checkRabbitMqName(name);
+    const { topic, bindings = [], deliveryLimit } = name;
     this.topic = topic;
     this.#bindings = bindings.map((binding) => ({ ...binding }));
     this.#givenLimit = deliveryLimit;
@@ -131,20 +116,6 @@ export class Source {
     const line = `created the queue ${this.topic}`;
     if (!this.#traits) this.#log.info(line);
     else this.#log.warn(`${line} again, with no bindings but our own`);
-  }
-}
-
-function checkBindings(bindings: readonly Binding[]): void {
-  if (!Array.isArray(bindings)) throw wrong("bindings", "a list", bindings);
-  for (const binding of bindings) {
-    checkOptions("a binding", binding, ["exchange", "pattern"]);
-    const { exchange, pattern } = binding;
-    if (typeof exchange !== "string" || !exchange || !isShort(exchange)) {
-      throw wrong("a binding's exchange", "a name of 1 to 255 bytes", exchange);
-    }
-    if (typeof pattern !== "string" || !isShort(pattern)) {
-      throw wrong("a binding's pattern", "text of up to 255 bytes", pattern);
-    }
   }
 }
 
