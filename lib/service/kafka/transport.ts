@@ -12,7 +12,7 @@ import { Connection, type KafkaOptions } from "./client/connection.ts";
 import { GroupConsumer, type Reading } from "./receive/consumer.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { warnIfLettersExpire } from "./dlq/retention.ts";
-import { asGroup, throwExplained } from "./client/errors.ts";
+import { throwExplained } from "./client/errors.ts";
 import { hurriedBy } from "./client/patience.ts";
 import { fromRecord } from "./client/record.ts";
 
@@ -100,7 +100,7 @@ async function receive<T>(
     replaced: new Set(),
   };
   let isStarting = true;
-  await receiver.stayConnected(asGroup(kafka.name, group), async (session) => {
+  await receiver.stayConnected(kafka, async (session) => {
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
     await kafka.declare(topic, [dlqOf(group), ...waits]);

@@ -4,7 +4,6 @@
 
 import { hasCode, UnsafeTopicError } from "../../../kafka.ts";
 import { causes, errorText } from "../../report.ts";
-import type { Broker } from "../../transport/session.ts";
 
 /** Trouble that lasts until someone acts. Its text says what to do. */
 export class LastingError extends Error {
@@ -40,7 +39,7 @@ export function throwExplained(error: unknown): never {
 }
 
 const LASTING_CODES =
-  /AUTHORIZATION|SASL_MECHANISM|POLICY|INVALID_(TOPIC|SESSION|GROUP|CONFIG)/;
+  /AUTHORIZATION|SASL_MECHANISM|POLICY|INCONSISTENT_GROUP|INVALID_(TOPIC|SESSION|GROUP|CONFIG)/;
 
 export function incurable(error: unknown): string | undefined {
   const ours = causes(error).find((cause) =>
@@ -62,19 +61,4 @@ export function loginRefusal(error: unknown): string | undefined {
     /failed: (Connection|Closed conn|Not conn|Request .*timed out)/;
   const text = errorText(failure);
   return broken.test(text) ? undefined : `${text}. Check the sasl option`;
-}
-
-/** Kafka's refusals of a group don't say which group, so this does. */
-export function asGroup(name: string, group: string): Broker {
-  function incurableInGroup(error: unknown): string | undefined {
-    if (hasCode(error, /GROUP_AUTHORIZATION/)) {
-      return `this user lacks the Read ACL on the consumer group ${group}`;
-    }
-    if (!hasCode(error, /INCONSISTENT_GROUP_PROTOCOL/)) return incurable(error);
-    return `another kind of client is still in the consumer group ${group}, ` +
-      "and shares no partition assigner with kafkajs. Stop every such client " +
-      "first, and the group's offsets carry over; or give this receiver a " +
-      "group of its own";
-  }
-  return { name, incurable: incurableInGroup };
 }

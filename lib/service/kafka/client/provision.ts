@@ -20,12 +20,9 @@ interface Wanted {
   settings: Settings;
 }
 
-/** A setting's value, or nothing, to leave it to the host. */
-type Choice = string | number | undefined;
-
 const SETTING_REFUSED = /POLICY|INVALID_CONFIG/;
-const IN_SYNC = "min.insync.replicas";
 const SET_ON_TOPIC = 1;
+const ROOM_FOR_HEADERS = 32_768;
 
 export async function provision(
   admin: Admin,
@@ -68,64 +65,46 @@ async function createAsAllowed(
   }
   const refusal = await refusalOf(wanted.settings);
   if (!refusal) return;
-  const choices = topic === source
-    ? choicesForSource(wanted)
-    : choicesForCopies(wanted, await entriesOf(admin, source));
-  for (const settings of combinations(choices).slice(1)) {
+  const entries = topic === source ? undefined : await entriesOf(admin, source);
+  for (const settings of alternatives(wanted, entries)) {
     if (!await refusalOf(settings)) return;
   }
   throw refusal;
 }
 
-/** A source has no original to match, so the host's own values will do. */
-function choicesForSource({ settings }: Wanted): Record<string, Choice[]> {
-  const { "cleanup.policy": policy, ...rest } = settings;
-  const optional = Object.entries(rest)
-    .map(([name, value]) => [name, [value, undefined]]);
-  return { "cleanup.policy": [policy], ...Object.fromEntries(optional) };
-}
-
-/** The best comes first. With any of them a copy is as safe as its original. */
-function choicesForCopies(
+/**
+ * A setting may give way to what the source has: its own value, or else the
+ * host's. A copy is then as safe as its original. The best set comes first.
+ */
+function alternatives(
   { topic, replicas, settings }: Wanted,
-  source: Map<string, ConfigEntries>,
-): Record<string, Choice[]> {
-  const valueOf = (name: string): number =>
-    Number(source.get(name)?.configValue);
-  /** The host's own value will do only where the source has that too. */
-  const orHosts = (name: string): Choice[] =>
-    source.get(name)?.configSource === SET_ON_TOPIC ? [] : [undefined];
-
-  function retention(name: string, mustExceed: number): Choice[] {
-    const limit = valueOf(name);
-    if (limit < 0) return [-1, ...orHosts(name)];
-    return limit > mustExceed ? [-1, limit, ...orHosts(name)] : [-1];
+  source?: Map<string, ConfigEntries>,
+): Settings[] {
+  function mayGiveWay(name: string): boolean {
+    if (name === "cleanup.policy") return false;
+    // A source has no original. A copy that doesn't fit is not acked.
+    if (!source || name === "max.message.bytes") return true;
+    if (name === "min.insync.replicas" && replicas === 1) return true;
+    const value = Number(source.get(name)?.configValue);
+    const least = name === "retention.ms" ? delayOf(topic) : 0;
+    return value < 0 || value > least;
   }
-  const inSync = +settings[IN_SYNC];
-  const hostsWillDo = inSync === 1 || replicas === 1 ||
-    source.has(IN_SYNC) && orHosts(IN_SYNC).length > 0;
-  const room = +settings["max.message.bytes"];
-  const size = valueOf("max.message.bytes") || 2 ** 20;
-  return {
-    "cleanup.policy": [settings["cleanup.policy"]],
-    "retention.ms": retention("retention.ms", delayOf(topic)),
-    "retention.bytes": retention("retention.bytes", 0),
-    [IN_SYNC]: hostsWillDo ? [inSync, undefined] : [inSync],
-    // A copy that doesn't fit is not acked, so less room loses nothing.
-    "max.message.bytes": [room, size + 32_768, size, undefined],
-  };
-}
 
-function combinations(choices: Record<string, Choice[]>): Settings[] {
-  let all: Settings[] = [{}];
-  for (const [name, values] of Object.entries(choices)) {
-    all = all.flatMap((others) =>
-      values.map((value) =>
-        value === undefined ? others : { ...others, [name]: value }
-      )
+  let all = [settings];
+  for (const name of Object.keys(settings).filter(mayGiveWay)) {
+    const { configValue, configSource } = source?.get(name) ?? {};
+    const likeSource = configSource === SET_ON_TOPIC
+      ? { [name]: configValue! }
+      : {};
+    const choices: Settings[] = [{ [name]: settings[name] }, likeSource];
+    if (name === "max.message.bytes" && configValue) {
+      choices.splice(1, 0, { [name]: +configValue + ROOM_FOR_HEADERS });
+    }
+    all = all.flatMap(({ [name]: _, ...others }) =>
+      choices.map((choice) => ({ ...others, ...choice }))
     );
   }
-  return all;
+  return all.slice(1);
 }
 
 /** With no DescribeConfigs ACL there are none. */

@@ -4,6 +4,7 @@
 
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
+import { Cursor } from "./cursor.ts";
 import { rootOf } from "./errors.ts";
 import { decodeFetch } from "./fetch-response.ts";
 
@@ -27,7 +28,8 @@ export function corrected(call: Call): Call {
     } catch (error) {
       // Listing would fail while any partition of any topic has no leader.
       if (await listsAllTopics(request)) return data;
-      nameTheTopic(error, apiName, data);
+      const root = rootOf(error);
+      root.message = await inFull(root, request, data);
       throw error;
     }
   }
@@ -41,12 +43,32 @@ async function listsAllTopics(request: Call["request"]): Promise<boolean> {
 }
 
 /** kafkajs leaves out the broker's own words, and what they were about. */
-function nameTheTopic(error: unknown, api: string, data: object): void {
+async function inFull(
+  { type, message }: ReturnType<typeof rootOf>,
+  request: Call["request"],
+  data: object,
+): Promise<string> {
+  if (type === "GROUP_AUTHORIZATION_FAILED") {
+    const group = await groupOf(request);
+    return `this user lacks the Read ACL on the consumer group ${group}`;
+  }
+  if (type === "INCONSISTENT_GROUP_PROTOCOL") {
+    return "another kind of client is still in the consumer group " +
+      `${await groupOf(request)}, and shares no partition assigner with ` +
+      "kafkajs. Stop every such client first, and the group's offsets carry " +
+      "over; or give this receiver a group of its own";
+  }
   const failed = (part: any): unknown =>
     part?.errorCode || part?.topicErrorCode || part?.partitions?.some(failed);
   const part = Object(Object.values(data).flat().find(failed));
   const topic = part.topic ?? part.topicName ?? part.resourceName;
-  const root = rootOf(error);
-  if (part.errorMessage) root.message = part.errorMessage;
-  if (topic) root.message += ` (${api} on ${topic})`;
+  const text = part.errorMessage || message;
+  return topic ? `${text} (${request.apiName} on ${topic})` : text;
+}
+
+/** A request about a group begins with its name, or with a list of names. */
+async function groupOf({ apiName, encode }: Call["request"]): Promise<string> {
+  const body = new Cursor((await encode()).buffer);
+  if (apiName === "DescribeGroups") body.skip(4);
+  return body.text(body.int16());
 }

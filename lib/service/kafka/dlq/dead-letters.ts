@@ -14,11 +14,11 @@ import { MissingDlqError, missingNotice } from "../../transport/missing-dlq.ts";
 import { checkName, type Named } from "../../transport/options.ts";
 import { type Session, sleep, stayConnected } from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
-import { asGroup, throwExplained } from "../client/errors.ts";
+import { throwExplained } from "../client/errors.ts";
 import { hasTopic } from "../client/fetch.ts";
 import { letterOf } from "../client/record.ts";
 import { countsOf } from "./counts.ts";
-import { lock, lockOf } from "./lock.ts";
+import { lock } from "./lock.ts";
 import { Origins } from "./origins.ts";
 import { TopicReader } from "./reader.ts";
 import { markOf, SettledLetters } from "./settled.ts";
@@ -118,8 +118,7 @@ export function letterStore(
       const walk = await open(cluster, session, origins, pass);
       count = await sweep(walk, log, replay);
     }
-    const broker = asGroup(kafka.name, lockOf(dlq));
-    await runToEnd(broker, signal, async (session) => {
+    await runToEnd(kafka, signal, async (session) => {
       await kafka.reading(checkExists, session);
       if (replay) await origins.checkReadsNoOther();
       await lock(kafka, session, dlq).catch(throwExplained);
@@ -135,10 +134,9 @@ export function letterStore(
       await checkExists(cluster);
       found = await countsOf(kafka, cluster, { topic, group }, signal);
     }
-    const broker = asGroup(kafka.name, group);
     // What waits behind an open transaction is stuck too.
     const all = { isolationLevel: 0 };
-    await runToEnd(broker, signal, (it) => kafka.reading(count, it, all));
+    await runToEnd(kafka, signal, (it) => kafka.reading(count, it, all));
     signal.throwIfAborted();
     return found!;
   }

@@ -11,20 +11,19 @@ import { describeGroup } from "./group.ts";
 
 const PATIENCE_MS = 10_000;
 
-export const lockOf = (dlq: string): string => `${dlq}.lock`;
-
 /** Holds the DLQ's lock until the session ends, and ends it if that is lost. */
 export async function lock(
   kafka: Connection,
   session: Session,
   dlq: string,
 ): Promise<void> {
+  const group = `${dlq}.lock`;
   // Joining would give up on a coordinator that is still loading.
-  await describeGroup(kafka, lockOf(dlq), session.signal);
+  await describeGroup(kafka, group, session.signal);
   if (session.signal.aborted) return;
 
   const client = kafka.client();
-  const config = kafka.consumerConfig(lockOf(dlq));
+  const config = kafka.consumerConfig(group);
   const consumer = client.kafka.consumer({
     ...config,
     maxWaitTimeInMs: 20, // It fetches nothing, but leaving waits this long.
