@@ -3,7 +3,8 @@
 // What needs a Kafka of our own: logins, TLS, a quick cleaner and a lost log.
 
 import { execFileSync } from "node:child_process";
-import { rmSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { createConnection } from "node:net";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { javaFor } from "../../../../compose/brokers/java.ts";
@@ -11,7 +12,7 @@ import { freePort } from "../../../../compose/brokers/processes.ts";
 import { DontAckAction } from "../../pump.ts";
 import { UnreachableError } from "../../transport/session.ts";
 import { connectTo } from "../../../../compose/harness/connect.ts";
-import { text } from "../../../../compose/harness/fakes.ts";
+import { memoryLog, text } from "../../../../compose/harness/fakes.ts";
 import {
   newPlace,
   range,
@@ -60,6 +61,7 @@ Deno.test.beforeAll(async () => {
     "ssl.truststore.type": "PKCS12",
     "ssl.truststore.location": "keys.p12",
     "ssl.truststore.password": "secret",
+    "quota.window.num": "2",
     "log.cleaner.backoff.ms": "100",
     "log.cleaner.dedupe.buffer.size": `${2 ** 22}`,
   };
@@ -238,3 +240,53 @@ test(
     }
   },
 );
+
+test("a batch with a flipped byte is refused", async (place, raw) => {
+  const { topic } = place;
+  for (const name of [topic, `${topic}.dlq`]) {
+    await raw.create(name, {}, { numPartitions: 1 });
+    await write(place, name, ["amount=5", "amount=100"], { batch: 1 });
+    const folder = join(broker.instance.folder, "data", `${name}-0`);
+    const segment = join(folder, `${"0".repeat(20)}.log`);
+    const bytes = readFileSync(segment);
+    bytes.write("amount=900", bytes.indexOf("amount=100"));
+    writeFileSync(segment, bytes, { flag: "r+" });
+  }
+  const said = (name) => `offset 1 of ${name}, partition 0: it is corrupt`;
+  const receiver = place.start();
+  await assertRejects(() => receiver.done, Error, said(topic));
+  assert(!receiver.bodies().includes("amount=900"));
+  await assertRejects(() => place.dlq().list(), Error, said(`${topic}.dlq`));
+});
+
+test("calls on letters wait out a byte-rate quota", async (place, raw) => {
+  const { topic } = place;
+  const [java, ...jvm] = await javaFor("kafka", "-XX:TieredStopAtLevel=1");
+  execFileSync(java, [
+    ...[
+      ...jvm,
+      "kafka.admin.ConfigCommand",
+      "--bootstrap-server",
+      broker.where,
+    ],
+    ...["--alter", "--entity-type", "clients", "--entity-name", topic],
+    ...["--add-config", "consumer_byte_rate=100000"],
+  ], { stdio: "pipe" });
+  await raw.create(`${topic}.dlq`, {}, { numPartitions: 1 });
+  await write(place, `${topic}.dlq`, named("x".repeat(10_000), 15), {
+    batch: 1,
+  });
+
+  let throttled = 0;
+  function socketFactory({ host, port, onConnect }) {
+    const EMPTY_FETCH_BYTES = 22;
+    return createConnection({ host, port }, onConnect).on("data", (answer) => {
+      if (answer.length === EMPTY_FETCH_BYTES) throttled++;
+    });
+  }
+  const via = await place.connect({ clientId: topic, socketFactory });
+  const dlq = via.deadLetters({ topic, log: memoryLog() });
+  assertEquals((await dlq.list()).length, 15);
+  assertEquals(await dlq.replay(), 15);
+  assert(throttled > 0);
+});
