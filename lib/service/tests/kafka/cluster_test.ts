@@ -198,6 +198,11 @@ test("a refusal names the group or the topic", async (place, raw) => {
     ["GROUP", topic, "READ"],
   );
   await assertRejects(start(noRead), Error, `(Fetch on ${topic})`);
+  const purge = () => noRead.deadLetters({ topic }).purge();
+  await assertRejects(purge, Error, `consumer group ${topic}.dlq.lock`);
+  // A DLQ that an ACL hides is not said to be missing.
+  const hidden = noRead.deadLetters({ topic: `other-${topic}` });
+  await assertRejects(() => hidden.list(), Error, `on other-${topic}.dlq)`);
 });
 
 test(
