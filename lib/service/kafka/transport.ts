@@ -9,7 +9,8 @@ import { checkName, wrong } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
 import { noop } from "../transport/session.ts";
 import { Connection, type KafkaOptions } from "./client/connection.ts";
-import { GroupConsumer, type Reading } from "./receive/consumer.ts";
+import { GroupConsumer } from "./receive/consumer.ts";
+import type { Reading } from "./receive/reading.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { warnIfLettersExpire } from "./dlq/retention.ts";
 import { throwExplained } from "./client/errors.ts";
@@ -59,17 +60,9 @@ async function receive<T>(
     signal: AbortSignal,
   ): Promise<void> => hurriedBy(signal, kafka.produce(to, copy, topic));
 
-  const handle: Reading["handle"] = (
-    topicPartition,
-    record,
-    redeliveries,
-    signal,
-  ) => {
-    const { envelope, handledCount, origin } = fromRecord(
-      topicPartition,
-      record,
-      topicPartition.topic !== topic,
-    );
+  const handle: Reading["handle"] = (from, record, redeliveries, signal) => {
+    const isCopy = from.topic !== topic;
+    const { envelope, handledCount, origin } = fromRecord(from, record, isCopy);
     return receiver.deliver({
       envelope,
       handledCount,
@@ -83,7 +76,7 @@ async function receive<T>(
       // Kafka has no delay, so each delay is a topic that we read late.
       async copyToWaitQueue(copy, delay) {
         await store(waitQueueOf(group, delay), copy, signal);
-        consumer.include(waitQueueOf(group, delay));
+        consumer.membership.subscribe(waitQueueOf(group, delay));
       },
     }, signal);
   };
@@ -91,13 +84,12 @@ async function receive<T>(
   const reading: Reading = {
     topic,
     group,
+    fromBeginning,
     concurrency,
     log,
     lanes: (session) => receiver.lanes(session),
     handle,
-    mayStartAtEnd: !fromBeginning,
-    uncommitted: new Map(),
-    replaced: new Set(),
+    former: new Map(),
   };
   let isStarting = true;
   await receiver.stayConnected(kafka, async (session) => {
@@ -108,7 +100,7 @@ async function receive<T>(
     isStarting = false;
     if (session.signal.aborted) return;
     consumer = new GroupConsumer(kafka, session, reading);
-    for (const wait of waits) consumer.include(wait);
+    for (const each of [topic, ...waits]) consumer.membership.subscribe(each);
     await consumer.start().catch(throwExplained);
   });
 }

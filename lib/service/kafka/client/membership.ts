@@ -1,28 +1,26 @@
 // SPDX-License-Identifier: MIT
 
-// kafkajs fetches again only when every handler of the last fetch has returned,
-// and it has no hook before a rebalance. To run past a slow record and still
-// hand partitions over cleanly, we put its consumer together ourselves, and
-// step in between its two parts: the runner and the group.
+// kafkajs's consumer fetches and heartbeats only between handlers, and has no
+// hook before a rebalance. To run past a slow record and still hand partitions
+// over cleanly, we take the part of it that talks to Kafka, and drive that.
 
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
+import { setImmediate } from "node:timers";
 import kafkajs, { type Cluster, type ConsumerConfig } from "kafkajs";
 import ConsumerGroup from "kafkajs/src/consumer/consumerGroup.js";
-import Runner from "kafkajs/src/consumer/runner.js";
 import Emitter from "kafkajs/src/instrumentation/emitter.js";
-import { noop, sleep } from "../../transport/session.ts";
+import { hasCode } from "../../../kafka.ts";
+import { noop, type Session, sleep } from "../../transport/session.ts";
 import type { Client } from "./client.ts";
-import { type Commit, toMetadata } from "../receive/commits.ts";
-import { LastingError } from "./errors.ts";
+import { explain, LastingError } from "./errors.ts";
 import type { FetchedRecord } from "./fetched-record.ts";
-import { type Landmark, landmarkIn, type TopicPartition } from "./log.ts";
+import type { TopicPartition } from "./log.ts";
 
-export interface Pausing {
-  /** What the next fetch leaves out. */
-  paused: { topic: string; partitions?: number[] }[];
-  /** Whether some of that will soon be wanted again. */
-  hurry: boolean;
+export interface FetchPlan {
+  wanted: (TopicPartition & { next: number })[];
+  /** For how long, at most, the fetch should wait for records. */
+  wait: number;
 }
 
 /** What one fetch says about one partition. */
@@ -32,236 +30,223 @@ export interface Answer extends TopicPartition {
   /** It covers the offsets from `from` up to `to`, gaps included. */
   from: number;
   to: number;
-  /** Where the log ends. */
-  end: number;
-  landmark?: Landmark;
-  /** For how long the broker may have had the fetch open, in ms. */
-  openFor: number;
+  highWatermark: number;
 }
 
 export interface Member {
-  /** Lets go of every partition. Resolves with the topics to ask for. */
-  beforeJoin(): Promise<string[]>;
+  /** Lets go of every partition. */
+  beforeJoin(): Promise<void>;
   afterJoin(assigned: TopicPartition[]): Promise<void>;
-  beforeFetch(): Pausing;
-  /** Says whether to take the answer. */
-  check(answer: Answer): Promise<boolean>;
-  take(answer: Answer): void;
-  /** The log doesn't have the offset that was to be fetched. */
-  onOutOfRange(topicPartition: TopicPartition, offset: number): Promise<void>;
-  /** It must start afresh: kafkajs would fetch on, past what was let go. */
-  onCrash(error: unknown): void;
+  beforeFetch(): Promise<FetchPlan>;
+  /** `waited` is how long Kafka may have had the fetch open. */
+  afterFetch(answers: Answer[], waited: number): void;
 }
 
-/** kafkajs's runner joins the group again when a fetch throws this. */
-class RejoinError extends Error {
-  readonly type = "REBALANCE_IN_PROGRESS";
+/** From one join to the next. */
+class Generation {
+  readonly ending = new AbortController();
+  /** When we sent the last heartbeat that Kafka took. None while we join. */
+  heartbeatAt?: number;
 }
 
-/** After an empty fetch, how long the next waits for a full partition. */
-const PATIENCE_MS = 25;
+const CURED_BY_A_JOIN =
+  /REBALANCE_IN_PROGRESS|ILLEGAL_GENERATION|UNKNOWN_MEMBER|NOT_COORDINATOR/;
 
 export class Membership {
   readonly cluster: Cluster;
-  readonly #member: Member;
+  readonly #session: Session;
   readonly #config: ConsumerConfig;
+  readonly #member: Member;
   readonly #group: any;
-  readonly #runner: any;
-  #join?: Promise<void>;
-  #generation = 0;
-  #rejoin = false;
-  #cameEmpty = false;
+  readonly #topics = new Set<string>();
+  #generation = new Generation();
+  #heartbeats?: ReturnType<typeof setInterval>;
 
-  constructor(client: Client, config: ConsumerConfig, member: Member) {
+  constructor(
+    client: Client,
+    session: Session,
+    config: ConsumerConfig,
+    member: Member,
+  ) {
     checkHeartbeat(config);
-    this.#member = member;
+    this.#session = session;
     this.#config = config;
-    const { groupId, heartbeatInterval, readUncommitted } = config;
-    const { partitionAssigners = [kafkajs.PartitionAssigners.roundRobin] } =
-      config;
-    const isolationLevel = readUncommitted ? 0 : 1;
-    const cluster = client.createCluster({ ...config, isolationLevel });
-    const logger = client.kafka.logger();
-    const shared = {
-      logger,
-      retry: { ...client.retry, ...config.retry },
-      instrumentationEmitter: new Emitter(),
-      autoCommit: false,
-    };
-    this.cluster = cluster;
-    this.#group = new ConsumerGroup({
-      rackId: "",
-      ...config,
-      ...shared,
-      cluster,
-      isolationLevel,
-      topics: [],
-      topicConfigurations: {},
-      assigners: partitionAssigners
-        .map((create) => create({ groupId, logger, cluster })),
-    });
-    this.#runner = new Runner({
-      ...shared,
-      consumerGroup: this.#group,
-      heartbeatInterval,
-      onCrash: (error: unknown) => member.onCrash(error),
-    });
-    this.#stepIn(this.#group);
+    this.#member = member;
+    this.#group = createGroup(client, config);
+    this.cluster = this.#group.cluster;
+    // A fetch calls this when a leader has moved or a partition is new.
+    this.#group.joinAndSync = this.rejoin;
+    session.signal.addEventListener("abort", this.rejoin);
   }
 
-  /** Resolves once it has joined, or has crashed. */
-  async start(topics: string[]): Promise<void> {
+  /** Resolves once it has joined. It then fetches until the session ends. */
+  async start(): Promise<void> {
+    this.#heartbeats = setInterval(() => {
+      if (this.#generation.heartbeatAt) this.#heartbeat();
+      setImmediate(() => this.isAlive()); // Once waiting answers have been read.
+    }, this.#config.heartbeatInterval);
     await this.cluster.connect();
-    await this.cluster.addMultipleTargetTopics(topics);
-    await this.#runner.start();
+    await this.#join();
+    this.#run().catch((error) => this.#session.lose(explain(error)));
   }
 
   async leave(): Promise<void> {
-    // A runner that has crashed, or never ran, doesn't leave by itself.
-    await this.#runner.stop();
+    clearInterval(this.#heartbeats);
     await this.#group.leave().catch(noop);
     await this.cluster.disconnect();
   }
 
-  /** Starts a rebalance at the next fetch, without leaving the group. */
-  rejoin(): void {
-    this.#rejoin = true;
+  subscribe(topic: string): void {
+    if (this.#topics.has(topic)) return;
+    this.#topics.add(topic);
+    this.rejoin();
   }
 
-  /** The partition's next fetch starts here. It commits nothing. */
-  seek({ topic, partition }: TopicPartition, offset: number): void {
-    this.#group.resolveOffset({ topic, partition, offset: offset - 1 });
+  /** Stops fetching, and joins again if the session goes on. */
+  readonly rejoin = (): void => this.#generation.ending.abort();
+
+  readonly onError = (error: unknown): void => {
+    if (hasCode(error, CURED_BY_A_JOIN)) this.rejoin();
+    else this.#session.lose(explain(error));
+  };
+
+  /** Ends the session if Kafka may have given our partitions to another. */
+  isAlive(): boolean {
+    const { heartbeatAt = Infinity } = this.#generation;
+    const timeout = this.#config.sessionTimeout!;
+    if (Date.now() - heartbeatAt < timeout) return true;
+    const text = `no heartbeat got through in ${timeout / 1000} s, so ` +
+      "another receiver may have our partitions. Either Kafka stalled, or a " +
+      "handler blocked this process";
+    this.#session.lose(new Error(text));
+    return false;
   }
 
-  commit(commits: Commit[]): Promise<void> {
-    const topics = new Map<string, object[]>();
-    for (const commit of commits) {
-      const { topic, partition, offset } = commit;
-      if (!topics.has(topic)) topics.set(topic, []);
-      const metadata = toMetadata(commit) || null;
-      topics.get(topic)!.push({ partition, offset: `${offset}`, metadata });
-    }
-    return this.#group.commitOffsets({
-      topics: [...topics].map(([topic, partitions]) => ({ topic, partitions })),
-    });
+  async commit(
+    offsets: (TopicPartition & { offset: number; metadata?: string })[],
+  ): Promise<void> {
+    const topics = byTopic(offsets);
+    await this.#group.coordinator.offsetCommit({ ...this.#ids(), topics });
   }
 
-  #stepIn(group: any): void {
-    const join = group.joinAndSync.bind(group);
-    const fetch = group.fetch.bind(group);
-    // Each broker has a fetcher, and any of them may ask to join.
-    group.joinAndSync = () => this.#join ??= this.#joinWith(join);
-    group.fetch = async (node: string) => {
-      await this.#fetchWith(() => fetch(node));
-      return []; // The runner has no handler to give them to.
-    };
-    group.recoverFromOffsetOutOfRange = (topicPartition: TopicPartition) =>
-      this.#recover(topicPartition);
+  /** Whether the group has a commit for each of these. */
+  async hasCommits(partitions: TopicPartition[]): Promise<boolean> {
+    if (partitions.length === 0) return true;
+    const asked = { ...this.#ids(), topics: byTopic(partitions) };
+    const { responses } = await this.#group.coordinator.offsetFetch(asked);
+    return responses.flatMap((topic: any) => topic.partitions)
+      .every((commit: any) => +commit.offset >= 0);
   }
 
-  async #joinWith(join: () => Promise<void>): Promise<void> {
-    const group = this.#group;
-    this.#generation++;
-    try {
-      const topics = await this.#withHeartbeats(this.#member.beforeJoin());
-      this.#rejoin = false;
-      for (const topic of topics) {
-        group.topicConfigurations[topic] = { fromBeginning: true };
+  async #run(): Promise<void> {
+    while (!this.#session.signal.aborted) {
+      const { signal } = this.#generation.ending;
+      // Each broker has a fetcher, and the cluster may gain a broker.
+      const fetchers = new Set<number>();
+      while (!signal.aborted) {
+        for (const node of this.cluster.getNodeIds()) {
+          if (fetchers.has(node)) continue;
+          fetchers.add(node);
+          this.#fetchFrom(node, signal).catch((error) => {
+            if (!signal.aborted) this.onError(error);
+          });
+        }
+        await sleep(1000, signal);
       }
-      group.topicsSubscribed = topics;
-      await this.cluster.addMultipleTargetTopics(topics);
-      await join();
-      const assigned = group.assigned().flatMap(({ topic, partitions }: any) =>
+      if (!this.#session.signal.aborted) await this.#join();
+    }
+  }
+
+  async #join(): Promise<void> {
+    const group = this.#group;
+    await this.#member.beforeJoin();
+    if (this.#session.signal.aborted) return;
+    this.#generation = new Generation();
+    group.topicsSubscribed = [...this.#topics];
+    await this.cluster.addMultipleTargetTopics(group.topicsSubscribed);
+    await ConsumerGroup.prototype.joinAndSync.call(group);
+    // At an offset that is out of range, it would start again in silence.
+    group.offsetManager.setDefaultOffset = this.rejoin;
+    await this.#heartbeat();
+    await this.#member.afterJoin(
+      group.assigned().flatMap(({ topic, partitions }: any) =>
         partitions.map((partition: number) => ({ topic, partition }))
-      );
-      await this.#withHeartbeats(this.#member.afterJoin(assigned));
-    } catch (error) {
-      this.#member.onCrash(error);
-      throw error;
-    }
-    this.#join = undefined;
+      ),
+    );
   }
 
-  #withHeartbeats<T>(task: Promise<T>): Promise<T> {
-    const beat = (): unknown =>
-      this.#group.heartbeat({ interval: 0 }).catch(noop);
-    const beating = setInterval(beat, this.#config.heartbeatInterval);
-    return task.finally(() => clearInterval(beating));
-  }
-
-  async #fetchWith(fetch: () => Promise<any[]>): Promise<void> {
-    const until = this.#cameEmpty ? Date.now() + PATIENCE_MS : 0;
-    while (Date.now() < until && this.#member.beforeFetch().hurry) {
-      await sleep(2);
-    }
-    await this.#join;
-    if (this.#rejoin) throw new RejoinError();
-    const wait = this.#pause(this.#member.beforeFetch());
-
+  async #heartbeat(): Promise<void> {
     const [generation, sentAt] = [this.#generation, Date.now()];
-    const batches = await fetch();
-    if (generation !== this.#generation) return; // The assignment has changed.
-    const openFor = Math.min(wait, Date.now() - sentAt);
-    const answers = batches.map((batch) => answerOf(batch, openFor));
-    this.#cameEmpty = answers.every(({ from, to }) => from === to);
-    const good = await this.#checkAll(answers);
-    if (generation !== this.#generation) return;
-    for (const answer of good) {
-      // A partition whose leader is moving can be fetched from two brokers.
-      if (this.#nextOffset(answer) !== answer.from) continue;
-      this.#member.take(answer);
-      this.seek(answer, answer.to);
-    }
-  }
-
-  /** A check can fail as a fetch can, and kafkajs knows how to recover. */
-  async #checkAll(answers: Answer[]): Promise<Answer[]> {
     try {
-      const good = await Promise.all(answers.map((a) => this.#member.check(a)));
-      return answers.filter((_, i) => good[i]);
+      await this.#group.coordinator.heartbeat(this.#ids());
     } catch (error) {
-      await this.#group.recoverFromFetch(error);
-      return [];
+      if (generation === this.#generation) this.onError(error);
+      if (!hasCode(error, /REBALANCE_IN_PROGRESS/)) return; // That one counts.
+    }
+    generation.heartbeatAt = sentAt;
+  }
+
+  async #fetchFrom(node: number, signal: AbortSignal): Promise<void> {
+    const group = this.#group;
+    while (true) {
+      const { wanted, wait } = await this.#member.beforeFetch();
+      if (signal.aborted) return;
+      group.subscriptionState.pause(
+        [...this.#topics].map((topic) => ({ topic })),
+      );
+      for (const { topic, partition, next } of wanted) {
+        group.subscriptionState.resume([{ topic, partitions: [partition] }]);
+        group.resolveOffset({ topic, partition, offset: next - 1 });
+      }
+      const maxWait = Math.min(wait, this.#config.maxWaitTimeInMs!);
+      group.maxWaitTime = maxWait;
+      const sentAt = Date.now();
+      const batches = await group.fetch(node);
+      if (signal.aborted) return;
+      const waited = Math.min(maxWait, Date.now() - sentAt);
+      this.#member.afterFetch(batches.map(answerOf), waited);
     }
   }
 
-  /** Returns how long the fetch may wait for records. */
-  #pause({ paused, hurry }: Pausing): number {
-    const { subscriptionState, topicsSubscribed } = this.#group;
-    subscriptionState.resume(
-      topicsSubscribed.map((topic: string) => ({ topic })),
-    );
-    subscriptionState.pause(paused);
-    return this.#group.maxWaitTime = hurry ? 1 : this.#config.maxWaitTimeInMs!;
-  }
-
-  /** kafkajs would start again in silence, and keep what it had been told. */
-  async #recover({ topic, partition }: TopicPartition): Promise<void> {
-    if (this.#join) return;
-    const followers = this.#group.preferredReadReplicasPerTopicPartition[topic];
-    if (followers?.[partition]) { // It may only be behind, so ask the leader.
-      delete followers[partition];
-      return;
-    }
-    const topicPartition = { topic, partition };
-    await this.#member.onOutOfRange(
-      topicPartition,
-      this.#nextOffset(topicPartition),
-    );
-  }
-
-  #nextOffset({ topic, partition }: TopicPartition): number {
-    return +this.#group.offsetManager.nextOffset(topic, partition).toString();
+  #ids(): object {
+    const { groupId, memberId, generationId } = this.#group;
+    return { groupId, memberId, groupGenerationId: generationId };
   }
 }
 
-function answerOf(batch: any, openFor: number): Answer {
+function createGroup(client: Client, config: ConsumerConfig): unknown {
+  const { groupId, partitionAssigners, readUncommitted } = config;
+  const isolationLevel = readUncommitted ? 0 : 1;
+  const cluster = client.createCluster({ ...config, isolationLevel });
+  const logger = client.kafka.logger();
+  return new ConsumerGroup({
+    rackId: "",
+    ...config,
+    cluster,
+    logger,
+    retry: { ...client.retry, ...config.retry },
+    instrumentationEmitter: new Emitter(),
+    isolationLevel,
+    topics: [],
+    topicConfigurations: {},
+    assigners: (partitionAssigners ?? [kafkajs.PartitionAssigners.roundRobin])
+      .map((create) => create({ groupId, logger, cluster })),
+  });
+}
+
+function byTopic(all: TopicPartition[]): object[] {
+  return [...new Set(all.map(({ topic }) => topic))].map((topic) => ({
+    topic,
+    partitions: all.filter((each) => each.topic === topic),
+  }));
+}
+
+function answerOf(batch: any): Answer {
   const { topic, partition, messages: records, messagesWithinOffset } = batch;
   const from = +batch.fetchedOffset;
   const to = (messagesWithinOffset.at(-1)?.offset ?? from - 1) + 1;
-  const landmark = landmarkIn(messagesWithinOffset);
-  const end = +batch.highWatermark;
-  return { topic, partition, records, from, to, end, landmark, openFor };
+  const highWatermark = +batch.highWatermark;
+  return { topic, partition, records, from, to, highWatermark };
 }
 
 function checkHeartbeat(config: ConsumerConfig): void {

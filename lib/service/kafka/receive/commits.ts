@@ -3,11 +3,8 @@
 // A group's commits, and what we note in their metadata.
 
 import type { Admin, Cluster } from "kafkajs";
-import {
-  isReplaced,
-  type Landmark,
-  type TopicPartition,
-} from "../client/log.ts";
+import { fetchFrom } from "../client/fetch.ts";
+import { highWatermarkOf, type TopicPartition } from "../client/log.ts";
 import type { Range } from "./progress.ts";
 
 export interface Commit extends TopicPartition {
@@ -15,7 +12,8 @@ export interface Commit extends TopicPartition {
   offset: number;
   /** …and so are these later ones. */
   settled: Range[];
-  landmark?: Landmark;
+  /** The last record that was read. */
+  checkpoint?: { offset: number; fingerprint: string };
 }
 
 const SETTLED = "settled:";
@@ -23,9 +21,9 @@ const ROOM = 3950; // Kafka takes 4,096 letters by default.
 
 /**
  * The lengths of the unsettled and settled runs from the offset, as many as
- * fit, and then the offset and the landmark: `settled:1,9;at:500/509/4fe1…`.
+ * fit, and then the offset and the checkpoint: `settled:1,9;at:500/509/4fe1…`.
  */
-export function toMetadata({ offset, settled, landmark }: Commit): string {
+export function toMetadata({ offset, settled, checkpoint }: Commit): string {
   let [runs, end] = ["", offset];
   for (const [from, to] of settled) {
     if (runs.length > ROOM) break;
@@ -33,10 +31,19 @@ export function toMetadata({ offset, settled, landmark }: Commit): string {
     end = to;
   }
   const parts = runs ? [SETTLED + runs.slice(1)] : [];
-  if (landmark?.fingerprint) {
-    parts.push(`at:${offset}/${landmark.offset}/${landmark.fingerprint}`);
+  if (checkpoint) {
+    parts.push(`at:${offset}/${checkpoint.offset}/${checkpoint.fingerprint}`);
   }
   return parts.join(";");
+}
+
+/**
+ * Whether the metadata has room for `span` offsets, whichever of the unsettled
+ * ones settle next. At worst every other one does, and each two take `,1,1`.
+ */
+export function fits(span: number, unsettled: number, runs: number): boolean {
+  const digits = runs === 0 ? 0 : 1 + Math.log10(span / runs);
+  return 2 * unsettled + runs * (1 + digits) < ROOM;
 }
 
 export function fromMetadata(
@@ -56,8 +63,7 @@ export function fromMetadata(
     end = from + +settled;
     commit.settled.push([from, end]);
   }
-  if (at) commit.landmark = { offset: +at[2], fingerprint: at[3] };
-  else if (end > 0) commit.landmark = { offset: end - 1 };
+  if (at) commit.checkpoint = { offset: +at[2], fingerprint: at[3] };
   return commit;
 }
 
@@ -73,7 +79,10 @@ export async function commitsOf(
   );
 }
 
-/** Leaves out those that are about a log that has since been replaced. */
+/**
+ * Leaves out those that are about a log that has since been lost or cut short.
+ * Kafka keeps such a commit, and the new log may have grown past it.
+ */
 export async function stillTrue(
   cluster: Cluster,
   commits: Commit[],
@@ -81,12 +90,23 @@ export async function stillTrue(
   const good: Commit[] = [];
   const AT_ONCE = 16; // Each check fetches a batch.
   for (let i = 0; i < commits.length; i += AT_ONCE) {
-    await Promise.all(
-      commits.slice(i, i + AT_ONCE).map(async (commit) => {
-        if (await isReplaced(cluster, commit, commit.landmark)) return;
-        good.push(commit);
-      }),
-    );
+    const some = commits.slice(i, i + AT_ONCE);
+    const verdicts = await Promise.all(some.map((c) => isTrue(cluster, c)));
+    good.push(...some.filter((_, n) => verdicts[n]));
   }
   return good;
+}
+
+async function isTrue(cluster: Cluster, commit: Commit): Promise<boolean> {
+  const { offset, settled, checkpoint } = commit;
+  const reach = settled.at(-1)?.[1] ?? offset;
+  if (reach <= 0) return true;
+  const end = await highWatermarkOf(cluster, commit);
+  if (end < reach) return false;
+  if (!checkpoint) return true;
+  if (end <= checkpoint.offset) return false;
+  const batch = await fetchFrom(cluster, commit, checkpoint.offset, 1);
+  // Retention or compaction may have removed it, which proves nothing.
+  const found = batch.find((r) => r.offset === checkpoint.offset && !r.isGap);
+  return !found || found.fingerprint() === checkpoint.fingerprint;
 }

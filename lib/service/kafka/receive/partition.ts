@@ -4,154 +4,138 @@
 // Kafka still has them all: the committed offset is at or before the first.
 
 import { Queue } from "../../transport/queue.ts";
-import type { Commit } from "./commits.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
-import type { Landmark, TopicPartition } from "../client/log.ts";
-import type { Answer } from "../client/membership.ts";
+import type { TopicPartition } from "../client/log.ts";
+import { type Commit, fits } from "./commits.ts";
 import { Progress } from "./progress.ts";
-
-/** What was settled before we got the partition. */
-export interface Before {
-  commit?: Commit;
-  /** By this receiver, which then could not commit them. */
-  records?: FetchedRecord[];
-}
-
-/** Past this many bytes, and twice the concurrency in records, it is full. */
-const ROOM = 2 ** 20;
-
-/** About what a record takes in memory. */
-const weightOf = (record: FetchedRecord): number => 900 + record.size;
-
-/** A record that waits for longer than this many fetches lets go of its own. */
-const FETCHES_KEPT = 2;
 
 export class Partition implements TopicPartition {
   readonly topic: string;
   readonly partition: number;
+  readonly progress: Progress = new Progress();
+  /** The offset that the next fetch asks for. */
+  next: number;
+  /** The offset of the group's commit. Below 0, it has none. */
+  committed = -1;
   /** Whether there is progress that has not been committed. */
-  moved = false;
-  /** The furthest record that we have seen, or that the last commit names. */
-  landmark?: Landmark;
+  moved = true;
+  /** About what its records take in memory. */
+  weight = 0;
+  takenAt = 0;
+  /** Time spent fetching in vain, though it has lag. */
+  stalledFor = 0;
 
   readonly #delay: number;
-  readonly #onDue: (record: FetchedRecord) => void;
-  readonly #progress: Progress;
-  /** The `records` that were settled before, until we fetch them again. */
-  readonly #earlier: Map<number, FetchedRecord>;
-  readonly #uncommitted: FetchedRecord[] = [];
-  readonly #waiting = new Queue<{ record: FetchedRecord; due: number }>();
-  #lastFetches: FetchedRecord[][] = [];
+  readonly #run: (record: FetchedRecord) => void;
+  #checkpoint: Commit["checkpoint"];
+  #waiting = new Queue<{ record: FetchedRecord; due: number }>();
   #timer?: ReturnType<typeof setTimeout>;
-  #inCommit = 0;
-  #weight = 0;
-  #active = false;
-  #activeAt = 0;
+  /** Every record before this offset has been given to `run`… */
+  #releasedTo: number;
+  /** …and this many of them are not settled. */
+  #released = 0;
 
+  /** It starts after all that the `commits` have settled. */
   constructor(
-    { topic, partition }: TopicPartition,
+    commits: Commit[],
     delay: number,
-    { commit, records = [] }: Before,
-    onDue: (record: FetchedRecord) => void,
+    run: (record: FetchedRecord) => void,
   ) {
-    this.topic = topic;
-    this.partition = partition;
-    this.landmark = commit?.landmark;
+    this.topic = commits[0].topic;
+    this.partition = commits[0].partition;
     this.#delay = delay;
-    this.#onDue = onDue;
-    this.#progress = new Progress(commit?.settled);
-    this.#earlier = new Map(records.map((record) => [record.offset, record]));
+    this.#run = run;
+    for (const { offset, settled, checkpoint } of commits) {
+      this.progress.add(0, offset);
+      for (const [from, to] of settled) this.progress.add(from, to);
+      if (checkpoint) this.#keepFurthest(checkpoint);
+    }
+    this.next = this.#releasedTo = this.progress.offset;
   }
 
-  isFull(concurrency: number): boolean {
-    return this.#weight >= ROOM && this.#progress.unsettled >= 2 * concurrency;
+  get unsettled(): number {
+    return this.#released + this.#waiting.size;
   }
 
-  /** Whether a record has lately been fetched or settled. */
-  isMoving(): boolean {
-    if (this.#active) this.#activeAt = Date.now();
-    this.#active = false;
-    return Date.now() - this.#activeAt < 50;
-  }
-
-  take(
-    { records, to, landmark }: Pick<Answer, "records" | "to" | "landmark">,
-  ): void {
-    const now = Date.now();
+  /** Takes the records before `to`, or as many as fill the `room`. */
+  take(records: FetchedRecord[], to: number, room = Infinity): FetchedRecord[] {
+    const taken: FetchedRecord[] = [];
+    const full = this.weight + room;
+    this.takenAt = Date.now();
+    this.next = to;
     for (const record of records) {
-      if (!this.#progress.open(record.offset)) continue;
-      this.#weight += weightOf(record);
-      if (this.#wasSettled(record)) this.settle(record);
-      else if (this.#delay === 0) this.#onDue(record);
-      else {
-        // Both times are rounded down, and the writer's clock may be ahead.
-        const due = Math.min(record.timestamp, now) + 1 + this.#delay;
-        this.#waiting.push({ record, due });
+      if (this.progress.has(record.offset)) continue;
+      if (this.weight >= full) {
+        this.next = record.offset;
+        break;
       }
+      // Both times are rounded down, and the writer's clock may be ahead.
+      const due = Math.min(record.timestamp, this.takenAt) + 1 + this.#delay;
+      this.#waiting.push({ record, due });
+      this.weight += weightOf(record);
+      taken.push(record);
     }
-    this.#progress.passTo(to);
-    for (const offset of this.#earlier.keys()) {
-      if (offset < to) this.#earlier.delete(offset);
+    const last = taken.at(-1);
+    if (last) {
+      const { offset } = last;
+      this.#keepFurthest({ offset, fingerprint: last.fingerprint() });
     }
-    const known = this.landmark?.fingerprint ? this.landmark.offset : -1;
-    if (landmark && landmark.offset > known) this.landmark = landmark;
-    this.moved = this.#active = true;
-    this.#detachOldest(records);
+    this.moved = true;
     this.#release();
+    return taken;
   }
 
   settle(record: FetchedRecord): void {
-    this.#progress.settle(record.offset);
-    this.#uncommitted.push(record);
-    this.#weight -= weightOf(record);
-    this.moved = this.#active = true;
-    if (this.#weight === 0) this.#lastFetches = [];
+    this.progress.add(record.offset, record.offset + 1);
+    this.weight -= weightOf(record);
+    this.#released--;
+    this.moved = true;
+    this.#release();
   }
 
   toCommit(): Commit {
-    const { topic, partition, landmark } = this;
-    const { offset } = this.#progress;
-    const settled = this.#progress.ranges();
-    this.#inCommit = this.#uncommitted.length;
-    return { topic, partition, offset, settled, landmark };
+    const { topic, partition, progress: { offset, ranges } } = this;
+    const settled = ranges.slice(1);
+    return { topic, partition, offset, settled, checkpoint: this.#checkpoint };
   }
 
-  /** Kafka has taken what `toCommit` last gave. */
-  committed(): void {
-    this.#uncommitted.splice(0, this.#inCommit);
-  }
-
-  /** Stops releasing records. Returns what is settled and not committed. */
-  close(): FetchedRecord[] {
+  /** Forgets the records that wait. Those that run may still be settled. */
+  close(): void {
     clearTimeout(this.#timer);
-    for (const record of this.#uncommitted) record.detach();
-    return [...this.#earlier.values(), ...this.#uncommitted];
+    this.#waiting = new Queue();
+    this.next = this.#releasedTo;
   }
 
-  /** An offset isn't enough: the topic may have been deleted and made again. */
-  #wasSettled(record: FetchedRecord): boolean {
-    if (this.#earlier.size === 0) return false;
-    const earlier = this.#earlier.get(record.offset);
-    return !!earlier && earlier.fingerprint() === record.fingerprint();
+  #keepFurthest(checkpoint: NonNullable<Commit["checkpoint"]>): void {
+    if (checkpoint.offset < (this.#checkpoint?.offset ?? 0)) return;
+    this.#checkpoint = checkpoint;
   }
 
-  #detachOldest(newest: FetchedRecord[]): void {
-    if (this.#weight === 0) return;
-    if (this.#lastFetches.push(newest) <= FETCHES_KEPT) return;
-    for (const record of this.#lastFetches.shift()!) {
-      if (this.#progress.isOpen(record.offset)) record.detach();
-    }
-  }
-
+  /** Runs what is due, but only as far as a commit could describe. */
   #release(): void {
-    clearTimeout(this.#timer);
-    while (this.#waiting.first) {
-      const early = Math.min(this.#waiting.first.due - Date.now(), this.#delay);
+    const { progress } = this;
+    while (true) {
+      const { first } = this.#waiting;
+      const offset = first?.record.offset ?? this.next;
+      // Markers, aborted records and compacted ones leave nothing to settle.
+      progress.add(this.#releasedTo, offset);
+      this.#releasedTo = offset;
+      if (!first) return;
+      const runs = progress.rangesBefore(offset + 1) - 1;
+      if (!fits(offset - progress.offset, this.#released + 1, runs)) return;
+      const early = this.#delay &&
+        Math.min(first.due - Date.now(), this.#delay);
       if (early > 0) {
+        clearTimeout(this.#timer);
         this.#timer = setTimeout(() => this.#release(), early);
         return;
       }
-      this.#onDue(this.#waiting.shift()!.record);
+      this.#waiting.shift();
+      this.#releasedTo++;
+      this.#released++;
+      this.#run(first.record);
     }
   }
 }
+
+const weightOf = (record: FetchedRecord): number => 900 + record.size;

@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: MIT
+
+import type { Log } from "../../pump.ts";
+import type { Lanes } from "../../transport/lanes.ts";
+import type { Session } from "../../transport/session.ts";
+import type { FetchedRecord } from "../client/fetched-record.ts";
+import type { TopicPartition } from "../client/log.ts";
+import type { Commit } from "./commits.ts";
+
+/** One receiver's wishes, and what it remembers from session to session. */
+export interface Reading {
+  topic: string;
+  group: string;
+  fromBeginning: boolean;
+  concurrency: number;
+  log: Log;
+  lanes(session: Session): Lanes;
+  /** Resolves with false if the record was not acked. */
+  handle(
+    from: TopicPartition,
+    record: FetchedRecord,
+    redeliveries: number,
+    signal: AbortSignal,
+  ): Promise<boolean>;
+  /**
+   * For each partition that we have let go, the offset of the group's commit,
+   * and what we settled but could not commit. Without that, a handler that
+   * blocks until we are evicted would be given the same record for ever.
+   */
+  former: Map<string, { committed: number; uncommitted?: Commit }>;
+  hasJoined?: boolean;
+  /** Set once Kafka has refused a commit's metadata as too large. */
+  bareCommits?: boolean;
+}
