@@ -52,10 +52,15 @@ export function errorDetail(error: unknown): string {
   return all.slice(0, 5).map(detailOf).join("\ncaused by ");
 }
 
+export const TITLE_LENGTH = 300;
+
 function detailOf(error: unknown): string {
   const { stack, constructor } = Object(error);
-  if (typeof stack !== "string") return errorText(error).slice(0, 300);
-  const title = `${constructor?.name}: ${errorText(error)}`.slice(0, 300);
+  if (typeof stack !== "string") return errorText(error).slice(0, TITLE_LENGTH);
+  const title = `${constructor?.name}: ${errorText(error)}`.slice(
+    0,
+    TITLE_LENGTH,
+  );
   const frames = stack.match(/\n +at .*/g) ?? [];
   const top = frames.slice(0, 8).map((frame) => frame.slice(0, 150));
   return title + top.join("");

@@ -5,6 +5,7 @@
 import { Buffer, isUtf8 } from "node:buffer";
 import type { Envelope } from "./pump.ts";
 import { asText } from "./envelope.ts";
+import { titlesOf } from "./letter-error.ts";
 import { plainText } from "./report.ts";
 
 export { asText };
@@ -13,9 +14,7 @@ export { asText };
 export function letterText(letter: Envelope): string {
   const { id, body, key, headers, properties = {} } = letter;
   // The line has the error's type and causes, and leaves out its stack.
-  const said = asText(headers.RejectionError ?? "")
-    .replace(/\n +at .*/g, "")
-    .replaceAll("\ncaused by", ", caused by");
+  const said = titlesOf(letter).join(", caused by ");
   const news = said && said !== `Error: ${asText(headers.RejectionMessage)}`;
   const RejectionError = news ? said : undefined;
   const fields = [{ ...headers, RejectionError }, properties, { key }]

@@ -17,6 +17,7 @@ export interface Flags {
   config?: string;
   json?: boolean;
   all?: boolean;
+  version?: boolean;
   help?: boolean;
 }
 
@@ -27,7 +28,11 @@ export interface Flag {
   read?: (text: string) => unknown;
 }
 
-const OUR_REASONS = ["DeliveryError", "RetriesExhausted", "Unacceptable"];
+export const OUR_REASONS = [
+  "DeliveryError",
+  "RetriesExhausted",
+  "Unacceptable",
+];
 /** With RabbitMQ's, for the letters that it has dead-lettered itself. */
 const REASONS = [
   ...OUR_REASONS,
@@ -46,7 +51,7 @@ export const FLAGS: Record<keyof Flags, Flag> = {
   },
   error: {
     usage: "--error TEXT",
-    meaning: "only those whose error has this text in it",
+    meaning: "only errors with this text, which may be a pasted line",
     read: trimmed,
   },
   limit: { usage: "--limit N", meaning: "at most this many", read: count },
@@ -72,6 +77,7 @@ export const FLAGS: Record<keyof Flags, Flag> = {
     meaning: "connect's options, as JSON or as a module's default export",
     read: trimmed,
   },
+  version: { usage: "--version", meaning: "show the version" },
   help: { usage: "--help", meaning: "show this" },
 };
 

@@ -2,11 +2,10 @@
 
 // What the operator asks for, checked before any broker hears of it.
 
-import { asText, type Envelope } from "../envelope.ts";
-import { plainText } from "../report.ts";
+import { asText } from "../envelope.ts";
 import type { Only } from "../transport/contract.ts";
-import { withoutNumbers } from "../transport/status.ts";
 import { UsageError } from "./address.ts";
+import { errorFilter } from "./error-filter.ts";
 import type { Flags } from "./flags.ts";
 
 export const BROKERS = ["kafka", "rabbitmq"] as const;
@@ -78,17 +77,10 @@ export function onlyOf({ id, reason, error, limit }: Flags): [Only] | [] {
   if (id !== undefined) only.id = id;
   if (limit !== undefined) only.limit = limit;
   if (reason || error) {
+    const hasError = error ? errorFilter(error) : () => true;
     only.where = (letter) =>
       (!reason || asText(letter.headers.RejectionReason) === reason) &&
-      (!error || hasError(letter, error));
+      hasError(letter);
   }
   return Object.keys(only).length > 0 ? [only] : [];
-}
-
-/** The text may be typed as it was thrown, or as `status` printed it. */
-function hasError({ headers }: Envelope, text: string): boolean {
-  const error = asText(headers.RejectionMessage ?? "");
-  const wanted = plainText(text).toLowerCase();
-  const forms = wanted.includes("*") ? [error, withoutNumbers(error)] : [error];
-  return forms.some((form) => plainText(form).toLowerCase().includes(wanted));
 }

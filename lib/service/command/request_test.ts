@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT
 
 import { assertEquals, assertThrows } from "@std/assert";
+import config from "../../../deno.json" with { type: "json" };
 import { UsageError } from "./address.ts";
 import { FLAGS, readArguments } from "./flags.ts";
 import { onlyOf, requestOf } from "./request.ts";
 import { statusText } from "./status-text.ts";
+import { VERSION } from "./version.ts";
 
 function request(line: string, ...more: string[]) {
   const { words, flags } = readArguments([...line.split(" "), ...more], FLAGS);
@@ -82,6 +84,8 @@ Deno.test("a status reads at a glance, whatever its errors hold", () => {
     "2027-01-01T03:05:00.000Z",
   ];
   const text = statusText({
+    source: { backlog: 1999, receivers: 1 },
+    delaysGuessed: true,
     waiting: [0, 1500, 90_000, 3_600_000].map((delay) => ({
       delay,
       count: 300,
@@ -97,16 +101,22 @@ Deno.test("a status reads at a glance, whatever its errors hold", () => {
       },
       { reason: "expired", error: "", count: 1 },
     ],
-  });
+  }, { broker: "rabbitmq", topic: "orders", dlq: "orders.dlq" });
   assertEquals(text.split("\n"), [
-    "Waiting for a retry: 1,200",
+    "Backlog: 1,999 (in orders, besides what receivers hold)",
+    "Receivers: 1",
+    "Waiting for a retry: 1,200 (delays guessed: see --delays)",
     "      300  no delay (replays)",
     "      300  after 1500 ms",
     "      300  after 90 s",
     "      300  after 1 h",
-    "Dead letters: 12,001",
+    "Dead letters: 12,001 (in orders.dlq)",
     "   12,000  DeliveryError: a\\n\\u001b[2Jb",
     `           first ${first}, last ${last}`,
     "        1  expired",
   ]);
+});
+
+Deno.test("the version is that of deno.json", () => {
+  assertEquals(VERSION, config.version);
 });

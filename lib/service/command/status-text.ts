@@ -3,26 +3,45 @@
 // A subscription's status, to be read at a glance.
 
 import { plainText } from "../report.ts";
-import type { LetterGroup, Status } from "../transport/contract.ts";
+import type { Counts, LetterGroup, Status } from "../transport/contract.ts";
 
 const GROUPS_SHOWN = 20;
 const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 };
 
-const counted = (count: number): string =>
-  count.toLocaleString("en").padStart(9);
+const counted = (count: number): string => count.toLocaleString("en");
+const row = (count: number, text: string): string =>
+  `${counted(count).padStart(9)}  ${text}`;
 
-export function statusText({ waiting, letters, groups }: Status): string {
+export interface Names {
+  broker: string;
+  topic: string;
+  dlq: string;
+}
+
+/** It takes the bare counts too, for when the letters could not be read. */
+export function statusText(status: Counts | Status, names: Names): string {
+  const { waiting, delaysGuessed, letters } = status;
+  const groups = "groups" in status ? status.groups : [];
   const total = waiting.reduce((sum, { count }) => sum + count, 0);
+  const guess = delaysGuessed ? " (delays guessed: see --delays)" : "";
+  const inDlq = letters === undefined ? "unknown" : counted(letters);
   const unshown = groups.length - GROUPS_SHOWN;
   return [
-    `Waiting for a retry: ${counted(total).trim()}`,
-    ...waiting.map(({ delay, count }) =>
-      `${counted(count)}  ${waitText(delay)}`
-    ),
-    `Dead letters: ${counted(letters).trim()}`,
+    backlogLine(status, names),
+    `Receivers: ${counted(status.source.receivers)}`,
+    `Waiting for a retry: ${counted(total)}${guess}`,
+    ...waiting.map(({ delay, count }) => row(count, waitText(delay))),
+    `Dead letters: ${inDlq} (in ${names.dlq})`,
     ...groups.slice(0, GROUPS_SHOWN).flatMap(groupLines),
     ...unshown > 0 ? [`and ${unshown} smaller groups, which --json shows`] : [],
-  ].join("\n");
+  ].map(plainText).join("\n");
+}
+
+function backlogLine({ source }: Counts, { broker, topic }: Names): string {
+  const { backlog, receivers } = source;
+  const mayHoldMore = broker === "rabbitmq" && receivers > 0;
+  const held = mayHoldMore ? ", besides what receivers hold" : "";
+  return `Backlog: ${counted(backlog)} (in ${topic}${held})`;
 }
 
 function waitText(delay: number): string {
@@ -35,7 +54,7 @@ function waitText(delay: number): string {
 function groupLines(
   { count, reason, error, first, last }: LetterGroup,
 ): string[] {
-  const title = plainText(error ? `${reason}: ${error}` : reason);
+  const title = error ? `${reason}: ${error}` : reason;
   const times = first ? [`${" ".repeat(11)}first ${first}, last ${last}`] : [];
-  return [`${counted(count)}  ${title}`, ...times];
+  return [row(count, title), ...times];
 }

@@ -6,6 +6,7 @@ import { stderr, stdout } from "node:process";
 import type { Writable } from "node:stream";
 import { plainText } from "../report.ts";
 import { letterJson, letterText } from "../text.ts";
+import { type Counts, dlqOf } from "../transport/contract.ts";
 import { connectFor, contentsOf } from "./connect.ts";
 import { ProgressLine } from "./progress.ts";
 import { onlyOf, type Request } from "./request.ts";
@@ -30,21 +31,37 @@ export async function carryOut(
   const log = logTo((line) => print(line, reports ? stderr : stdout));
   const onProgress = verb === "watch" ? undefined : progress.update;
 
+  const names = { ...request, dlq: dlqOf(group ?? topic) };
+  function printStatus(status: Counts): void {
+    print(json ? plainText(JSON.stringify(status)) : statusText(status, names));
+  }
+  let counts: Counts | undefined;
+  const onCounts = (given: Counts): void => {
+    counts = given;
+  };
+
   const broker = await connectFor(request);
   try {
     const name = { topic, group, delays };
-    const dlq = broker.deadLetters({ ...name, log, signal, onProgress });
+    const listeners = { log, onProgress, onCounts };
+    const dlq = broker.deadLetters({ ...name, signal, ...listeners });
     if (verb === "status") {
-      const status = await dlq.status(...only);
-      print(json ? plainText(JSON.stringify(status)) : statusText(status));
+      const status = await dlq.status(...only).catch((error) => {
+        // RabbitMQ can count where it won't let us look, as in an alarm.
+        if (counts && request.broker === "rabbitmq") printStatus(counts);
+        throw error;
+      });
+      printStatus(status);
     } else if (verb === "list") {
       const letters = await dlq.list(...only);
       for (const each of letters) print((json ? letterJson : letterText)(each));
-      if (!json) log.info(`listed ${letters.length}`);
+      if (!json) log.info(`listed ${letters.length} from ${names.dlq}`);
     } else if (verb === "watch") {
       await dlq.watch((letter) => log.warn(letterText(letter)), ...only);
     } else if (body) await dlq.replay({ ...only[0], body });
     else await dlq[verb](...only);
+    // A program gets nothing but JSON, even if it reads both streams.
+    if (json && stderr.isTTY) log.info(`looked at ${names.dlq}`);
   } finally {
     progress.clear();
     await broker.close();

@@ -71,7 +71,7 @@ testOn(
         /\| 0 [^|]*/g,
         "",
       ),
-      /^Waiting for a retry: 1\| 1 after 10 min\|Dead letters: 4\| 3 DeliveryError: card %s\\n\| first \S+, last \S+\| 1 DeliveryError: stock/,
+      /^Backlog: \d \(in [^|]+\|Receivers: 1\|Waiting for a retry: 1[^|]*\| 1 after 10 min\|Dead letters: 4 \(in \S+\.dlq\)\| 3 DeliveryError: card %s\\n\| first \S+, last \S+\| 1 DeliveryError: stock/,
     );
     const [json] = await ok("status", "--json", "--error", "stock");
     assertEquals(JSON.parse(json).groups.map(({ error }) => error), [
@@ -112,7 +112,9 @@ testOn(
     ]);
     assertEquals([missing.code, missing.lines.length], [2, 1]);
     assertMatch((await ok("purge", "--all"))[0], /^purged 2/);
-    assertEquals(await ok("list"), ["listed 0"]);
+    assertEquals(await ok("list"), [
+      `listed 0 from ${name.group ?? place.topic}.dlq`,
+    ]);
   },
 );
 

@@ -156,7 +156,7 @@ testOn(
     const [letter] = await place.letters(1);
     assertEquals(
       receiver.lines.at(-1),
-      "rejected m1: DeliveryError: could not save",
+      `rejected m1: DeliveryError: could not save: ledger is closed topic=${place.topic}`,
     );
     assertMatch(
       header(letter, "RejectionError"),

@@ -133,7 +133,7 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
         new Script([
           "eval",
           `
-      import { connectTo } from "./lib/service/tests/connect.ts";
+      import { connectTo } from "./compose/harness/connect.ts";
       import { run } from "./lib/service/command/run.ts";
       const [transport, options, topic] = ${job};
       const log = { ...console, warn: () => Deno.kill(Deno.pid, "${signal}") };

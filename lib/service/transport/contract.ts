@@ -51,6 +51,8 @@ export interface Delays {
 export interface Progress {
   /** Called for each letter that a call looks at, with how many that makes. */
   onProgress?: (letters: number) => void;
+  /** Called by `status` before it looks at the letters, which may fail. */
+  onCounts?: (counts: Counts) => void;
 }
 
 export interface Subscription<T>
@@ -88,7 +90,7 @@ export interface Only {
 }
 
 export interface DeadLetters {
-  /** What waits for a retry, and why the letters are there. */
+  /** The backlog, what waits for a retry, and why the letters are there. */
   status(only?: Only): Promise<Status>;
   /** The letters that are there now. It removes nothing. */
   list(only?: Only): Promise<Envelope[]>;
@@ -115,9 +117,7 @@ export interface Counts {
   letters?: number;
 }
 
-export interface Status {
-  /** The shortest delay first. */
-  waiting: Waiting[];
+export interface Status extends Counts {
   /** How many letters there are. */
   letters: number;
   /** The largest first. */

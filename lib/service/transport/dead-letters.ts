@@ -5,13 +5,7 @@
 import type { Envelope } from "../pump.ts";
 import { clone, countIn } from "../envelope.ts";
 import { plainText } from "../report.ts";
-import type {
-  Counts,
-  DeadLetters,
-  Only,
-  Progress,
-  Waiting,
-} from "./contract.ts";
+import type { Counts, DeadLetters, Only, Progress } from "./contract.ts";
 import {
   bytesOf,
   checkFunctions,
@@ -52,9 +46,8 @@ export interface LetterStore extends Named {
     pass: Pass,
     replayOf?: (letter: Envelope) => Envelope,
   ): Promise<number>;
-  /** How many messages are in each of the wait queues that it can find. */
-  waiting?(): Promise<Waiting[]>;
-  counts?(): Promise<Counts>;
+  /** Counts without reading a letter, so it works where a look may not. */
+  counts(): Promise<Counts>;
 }
 
 /** Runs one call on a store of its own. `stop` aborts that store's signal. */
@@ -66,7 +59,7 @@ type Chosen = Only & Progress & { body?: Uint8Array };
 
 export function deadLettersIn(
   withStore: WithStore,
-  onProgress: Progress["onProgress"],
+  { onProgress, onCounts }: Progress,
 ): DeadLetters {
   const chosenBy = (call: string, given: unknown[]): Chosen => ({
     ...checkedOnly(call, given),
@@ -86,12 +79,12 @@ export function deadLettersIn(
     async status(...given) {
       const only = chosenBy("status", given);
       return await withStore(async (store) => {
+        const counts = await store.counts();
+        counts.waiting.sort((a, b) => a.delay - b.delay);
+        onCounts?.(counts);
         const tally = new Tally();
         await look(store, only, (letter) => tally.add(letter));
-        const waiting = await store.waiting?.() ??
-          (await store.counts!()).waiting;
-        waiting.sort((a, b) => a.delay - b.delay);
-        return { waiting, letters: tally.letters, groups: tally.groups() };
+        return { ...counts, letters: tally.letters, groups: tally.groups() };
       });
     },
     async list(...given) {
@@ -234,16 +227,4 @@ export async function runToEnd(
   if (why === finished || stop.aborted) return;
   const refusal = broker.incurable(why);
   throw refusal ? new Error(`${broker.name}: ${refusal}`, { cause: why }) : why;
-}
-
-/** Says, once, that `watch` is waiting for a DLQ that may be a typing slip. */
-export function missingNotice(
-  { dlq, log }: Pick<LetterStore, "dlq" | "log">,
-): () => void {
-  let due = Date.now() + 5000; // Scripts may start in any order.
-  return () => {
-    if (Date.now() < due) return;
-    due = Infinity;
-    log.warn(`${dlq} doesn't exist yet: check the name, or start its receiver`);
-  };
 }

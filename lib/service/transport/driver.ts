@@ -10,8 +10,8 @@ import { deadLettersIn, type LetterStore } from "./dead-letters.ts";
 import {
   checked,
   checkedName,
-  checkFunctions,
   checkName,
+  checkOptionalFunctions,
   checkOwnOptions,
   type Named,
   seal,
@@ -97,17 +97,17 @@ export function transportOn<Name extends { topic: string }>(
       });
     },
     deadLetters(given) {
-      const named = checkedName(given, "onProgress");
+      const named = checkedName(given, "onProgress", "onCounts");
       checkOwnOptions(given, driver.kind);
-      const { onProgress } = given;
-      if (onProgress !== undefined) checkFunctions({ onProgress });
+      const { onProgress, onCounts } = given;
+      checkOptionalFunctions({ onProgress, onCounts });
       driver.letters(named, given); // It checks the broker's own options.
       return deadLettersIn((call) =>
         stoppable(
           named.signal,
           (signal, stop) =>
             call(driver.letters({ ...named, signal }, given), stop),
-        ), onProgress);
+        ), { onProgress, onCounts });
     },
     close,
     [Symbol.asyncDispose]: close,

@@ -49,9 +49,7 @@ export function checked<T>(given: Subscription<T>): Checked<T> {
   const { pause = 1000, concurrency = 1, grace = 5000 } = given;
   checkFunctions({ parse, handler });
   const optional = { onOutcome, onState, tombstone };
-  for (const [name, value] of Object.entries(optional)) {
-    if (value !== undefined) checkFunctions({ [name]: value });
-  }
+  checkOptionalFunctions(optional);
   checkWhole("pause", pause);
   checkWhole("grace", grace);
   checkWhole("concurrency", concurrency, 1, 10_000);
@@ -124,6 +122,12 @@ export function checkOptions(
 export function checkFunctions(options: Record<string, unknown>): void {
   for (const [name, value] of Object.entries(options)) {
     if (typeof value !== "function") throw wrong(name, "a function", value);
+  }
+}
+
+export function checkOptionalFunctions(options: Record<string, unknown>): void {
+  for (const [name, value] of Object.entries(options)) {
+    if (value !== undefined) checkFunctions({ [name]: value });
   }
 }
 

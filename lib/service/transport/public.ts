@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 export type {
+  Counts,
   DeadLetters,
   LetterGroup,
   Only,

@@ -4,6 +4,7 @@
 // their number.
 
 import { asText, type Envelope } from "../envelope.ts";
+import { errorOf } from "../letter-error.ts";
 import type { LetterGroup } from "./contract.ts";
 
 /** Past this many errors that differ only in numbers, those are one group. */
@@ -21,16 +22,20 @@ interface Kind {
 export const withoutNumbers = (error: string): string =>
   error.replace(/[\w-]+/g, (word) => /\d/.test(word) ? "*" : word);
 
+export const reasonOf = ({ headers }: Envelope): string =>
+  asText(headers.RejectionReason ?? "(none)").slice(0, 100);
+
 export class Tally {
   letters = 0;
   readonly #kinds = new Map<string, Kind>();
   /** What was folded away, for each reason. */
   readonly #others = new Map<string, LetterGroup>();
 
-  add({ headers }: Envelope): void {
+  add(letter: Envelope): void {
     this.letters++;
-    const reason = asText(headers.RejectionReason ?? "(none)").slice(0, 100);
-    const error = asText(headers.RejectionMessage ?? "").slice(0, 1100);
+    const { headers } = letter;
+    const reason = reasonOf(letter);
+    const error = errorOf(letter).slice(0, 1100);
     const time = new Date(asText(headers.RejectionTimestamp ?? "")).toJSON();
     const times = time ? { first: time, last: time } : {};
     const one = { reason, error, count: 1, ...times };
