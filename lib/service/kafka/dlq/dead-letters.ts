@@ -81,7 +81,7 @@ export function letterStore(
       session.announce();
       for (let polls = 1; !walk.isOver(); polls++) {
         await visitUnread(walk);
-        if (polls === 1 && !walk.isOver()) await origins.conclude();
+        if (!walk.isOver()) await origins.conclude();
         if (polls % POLLS_PER_CHECK === 0) await walk.reader.checkUnchanged();
         await sleep(POLL_MS, session.signal);
       }

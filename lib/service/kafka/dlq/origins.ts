@@ -20,6 +20,7 @@ export class Origins {
   readonly #call: "look" | "remove";
   /** The topics of the letters that it has seen. */
   readonly #seen = new Set<string>();
+  #othersSaid = 0;
   #sources?: Promise<string[]>;
 
   constructor(
@@ -49,7 +50,9 @@ export class Origins {
       if (others.length === 0) return await this.checkReadsNoOther();
       throw new LastingError(`${found}, and none from ${topic}`);
     }
-    if (others.length > 0) log.warn(`${found}, which this call leaves out`);
+    if (others.length === this.#othersSaid) return;
+    this.#othersSaid = others.length;
+    log.warn(`${found}, which this call leaves out`);
   }
 
   /** A replay goes to the group, whichever topic's handler that has by now. */

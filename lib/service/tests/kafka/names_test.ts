@@ -4,7 +4,12 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { memoryLog, text } from "../../../../compose/harness/fakes.ts";
-import { fail, testOn } from "../../../../compose/harness/place.ts";
+import {
+  fail,
+  sleep,
+  testOn,
+  until,
+} from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
 import { rejectMessageOnError } from "../../pump.ts";
 import { write } from "./records.ts";
@@ -124,3 +129,21 @@ test("a missing DLQ is an error that points to the group", async (place, t) => {
   const topics = await (await rawKafka(place)).admin.listTopics();
   assert(!topics.includes(`${t.orders}.dlq`));
 });
+
+test(
+  "a watch is refused as soon as another topic's letter shows the slip",
+  async (place, t) => {
+    await (await rawKafka(place)).create(`${t.group}.dlq`);
+    const watch = () => t.dlq(t.refunds).watch(() => {});
+    const refused = assertRejects(watch, Error, `letters from ${t.orders}`);
+    await until("the watch", () => t.log.lines.length > 0);
+    await sleep(500); // It has asked about the group, and learned nothing.
+    const letter = {
+      id: "a",
+      body: null,
+      headers: { OriginalTopic: t.orders },
+    };
+    await place.broker.sendCopy(`${t.group}.dlq`, letter, t.refunds);
+    await refused;
+  },
+);
