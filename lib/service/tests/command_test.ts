@@ -3,19 +3,27 @@
 // pump-dlq, as whoever is on call runs it.
 
 import { writeFileSync } from "node:fs";
+import { createServer } from "node:net";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { javaFor } from "../../../compose/brokers/java.ts";
 import { execute, freePort } from "../../../compose/brokers/processes.ts";
 import { Script } from "../../../compose/demo/script.ts";
-import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
+import {
+  DeferMessageAction,
+  DontAckAction,
+  RejectMessageAction,
+  rejectMessageOnError,
+} from "../pump.ts";
 import {
   BROKERS,
   newPlace,
+  range,
   testOn,
   until,
 } from "../../../compose/harness/place.ts";
 import { OwnBroker } from "../../../compose/harness/own-brokers.ts";
+import { rabbitmqctl } from "./rabbitmq/tools.ts";
 
 function start({ transport, topic, stack }, [verb, ...flags], env) {
   return stack.use(
@@ -117,6 +125,69 @@ testOn(
     ]);
   },
 );
+
+testOn(BROKERS, "the name that an alert shows is refused", async (place) => {
+  await place.fill(2);
+  const mistaken = { ...place, topic: `${place.topic}.dlq` };
+  for (const verb of [["status"], ["watch"], ["purge", "--all"]]) {
+    const { code, lines } = await command(mistaken, verb);
+    assertEquals(code, 1);
+    assert(lines.at(-1).endsWith(`did you mean ${place.topic}?`), `${lines}`);
+  }
+  assertEquals((await place.dlq().list()).length, 2);
+});
+
+testOn(BROKERS, "status shows what a don't-ack holds up", async (place) => {
+  await Promise.all(range(200).map((n) => place.send(n)));
+  const receiver = await place.listen(() => {
+    throw new DontAckAction("down");
+  });
+  await receiver.sees(1);
+  const { code, lines } = await command(place, ["status"]);
+  const backlog = place.transport === "kafka"
+    ? `200 (in ${place.topic})`
+    : `199 (in ${place.topic}, besides what receivers hold)`;
+  assertEquals([code, lines[0], lines[1]], [
+    0,
+    `Backlog: ${backlog}`,
+    "Receivers: 1",
+  ]);
+  assertEquals(/guessed/.test(lines[2]), place.transport === "rabbitmq");
+});
+
+testOn(
+  ["kafka"],
+  "two ways for fetch to fail are told apart",
+  async (place) => {
+    const server = createServer((socket) =>
+      socket.once("data", () => socket.destroy())
+    );
+    await new Promise((ready) => server.listen(0, "127.0.0.1", ready));
+    place.stack.defer(() => void server.close());
+    const receiver = await place.listen(
+      rejectMessageOnError(({ body }) => fetch(`http://127.0.0.1:${body}/`)),
+    );
+    const closed = freePort();
+    await place.send(closed, server.address().port);
+    await receiver.logs(/^rejected/, 2);
+    await receiver.logs(/^rejected .*refused.* topic=/i);
+
+    const { lines } = await command(place, ["status"]);
+    const groups = lines.filter((line) => /DeliveryError/.test(line));
+    assertEquals(groups.length, 2, lines.join("\n"));
+    const pasted = groups.find((line) => !/refused/i.test(line));
+    const purge = await command(place, ["purge", "--error", pasted]);
+    assertMatch(purge.output, /purged 1 from/);
+    const left = await place.dlq().list();
+    assertEquals(left.map(({ body }) => `${body}`), [`${closed}`]);
+  },
+);
+
+Deno.test("--version needs no broker", async () => {
+  await using script = Script.task("dlq", ["--version"]);
+  assertEquals(await script.exited, 0);
+  assertMatch(script.lines[0].text, /^\d+\.\d+\.\d+$/);
+});
 
 testOn(
   BROKERS,
@@ -224,7 +295,7 @@ Deno.test("kafka: the command logs in by SCRAM over TLS", async () => {
   );
 });
 
-Deno.test("rabbitmq: the command works in a vhost", async () => {
+Deno.test("rabbitmq: the command works in a vhost, and counts in an alarm", async () => {
   await using own = new OwnBroker("rabbitmq");
   await own.start();
   await until(
@@ -260,6 +331,12 @@ Deno.test("rabbitmq: the command works in a vhost", async () => {
     assertMatch(lines[0], said);
     assert(!/hunter|To start one/.test(lines[0]), lines[0]);
   }
+
+  await rabbitmqctl(own, "set_vm_memory_high_watermark", "0");
+  const alarmed = await command(place, ["status", "--config", config]);
+  assertEquals(alarmed.code, 1);
+  assertMatch(alarmed.output, /Backlog: 0[^]*Dead letters: 2/);
+  assertMatch(alarmed.output, /alarm|memory/);
 });
 
 testOn(BROKERS, "watch ends when its reader has gone", async (place) => {

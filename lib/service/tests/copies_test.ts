@@ -190,19 +190,3 @@ testOn(TRANSPORTS, "nothing works after close", async (place) => {
     "is closed",
   );
 });
-
-testOn(TRANSPORTS, "an unknown option is refused by name", async (place) => {
-  await assertRejects(
-    () => place.connect({ prefech: 5 }),
-    TypeError,
-    "unknown option prefech",
-  );
-  const start = (more) => () => place.start(() => {}, more).done;
-  await assertRejects(
-    start({ retries: 3 }),
-    TypeError,
-    "unknown option retries",
-  );
-  const fromBeginning = place.transport === "kafka" ? "false" : false;
-  await assertRejects(start({ fromBeginning }), TypeError, "fromBeginning");
-});

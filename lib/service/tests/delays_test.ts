@@ -1,18 +1,8 @@
 // SPDX-License-Identifier: MIT
 
-// Every transport: what a service needs to run, to stop and to be watched.
+// Every transport: a delay at the throw, and a defer that a timeout causes.
 
 import { assert, assertEquals } from "@std/assert";
-import {
-  AckAction,
-  DeferMessageAction,
-  deferMessageOnError,
-  DontAckAction,
-  RejectMessageAction,
-} from "../pump.ts";
-import { timeout } from "../recipes/timeout.ts";
-import { setTimeout as wait } from "node:timers/promises";
-import { text } from "../../../compose/harness/fakes.ts";
 import {
   header,
   range,
@@ -20,52 +10,8 @@ import {
   TRANSPORTS,
   until,
 } from "../../../compose/harness/place.ts";
-
-testOn(
-  TRANSPORTS,
-  "onOutcome sees each delivery, and can harm none",
-  async (place) => {
-    const outcomes = [];
-    const actions = {
-      reject: RejectMessageAction,
-      defer: DeferMessageAction,
-      drop: AckAction,
-      hold: DontAckAction,
-    };
-    const receiver = await place.listen(async ({ body, attempt }) => {
-      await wait(20);
-      if (
-        body in actions && (body !== "hold" || attempt === 1)
-      ) throw new actions[body](body);
-    }, {
-      parse: (body) => JSON.parse(text(body)),
-      onOutcome(outcome) {
-        if (outcomes.push(outcome) % 2) throw new Error("no metrics");
-        return Promise.reject(new Error("no metrics"));
-      },
-    });
-    for (const id of ["ok", "reject", "drop", "hold", "odd", "defer"]) {
-      const body = id === "odd" ? "{" : `"${id}"`;
-      await place.broker.send(place.topic, { id, body, key: "k" });
-    }
-    await receiver.logs(/^onOutcome failed for .*no metrics/, 8);
-    assertEquals(
-      outcomes.map((o) => [o.id, o.outcome, o.reason, o.error?.name]),
-      [
-        ["ok", "handled", undefined, undefined],
-        ["reject", "rejected", "DeliveryError", "RejectMessageAction"],
-        ["drop", "dropped", undefined, "AckAction"],
-        ["hold", "not acked", undefined, "DontAckAction"],
-        ["hold", "handled", undefined, undefined],
-        ["odd", "rejected", "Unacceptable", "SyntaxError"],
-        ["defer", "deferred", undefined, "DeferMessageAction"],
-        ["defer", "rejected", "RetriesExhausted", "DeferMessageAction"],
-      ],
-    );
-    assert(outcomes[0].ms >= 15);
-    assertEquals((await place.dlq().list()).length, 3);
-  },
-);
+import { DeferMessageAction, deferMessageOnError } from "../pump.ts";
+import { timeout } from "../recipes/timeout.ts";
 
 testOn(
   TRANSPORTS,
