@@ -14,7 +14,7 @@ import {
   waitQueueOf,
 } from "../../lib/service/transport/contract.ts";
 import { UnreachableError } from "../../lib/service/transport/session.ts";
-import { connect as connectRabbitMq } from "../../lib/service/rabbitmq/transport.ts";
+import { Connection as RabbitMq } from "../../lib/service/rabbitmq/client/connection.ts";
 import type { Broker } from "./kinds.ts";
 
 /** Throws if it answers with a refusal. The default address is the user's. */
@@ -24,7 +24,8 @@ export async function serves(
 ): Promise<boolean> {
   try {
     if (broker === "rabbitmq") {
-      await (await connectRabbitMq(rabbitmqAddress(address))).close();
+      const once = { retryMs: 0 };
+      await (await RabbitMq.open(rabbitmqAddress(address), once)).close();
       return true;
     }
     const kafka = await Connection.open(kafkaAddress(address));

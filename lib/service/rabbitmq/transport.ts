@@ -13,11 +13,13 @@ import {
   type RabbitMqOptions,
   STALL_MS,
 } from "./client/connection.ts";
+import { Company } from "./receive/company.ts";
+import { warnOfExpiry } from "./receive/retention.ts";
 import { QueueConsumer, type Reading } from "./receive/consumer.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { ReconnectingBroker } from "./client/errors.ts";
 import { unlessStalled } from "./client/link.ts";
-import { deadLetterQueue, sourceQueue, waitQueue } from "./client/queues.ts";
+import { deadLetterQueue, waitQueue } from "./client/queues.ts";
 import { Source } from "./receive/source.ts";
 
 export type { Binding, RabbitMqName, RabbitMqOptions };
@@ -30,8 +32,7 @@ export async function connect(
   return transportOn<RabbitMqName>({
     kind: "RabbitMQ",
     send: (topic, envelope) => publisher.send(topic, envelope),
-    sendCopy: (topic, copy) =>
-      publisher.store({ ...sourceQueue(topic), accepts: "durable" }, copy),
+    sendCopy: (topic, copy) => publisher.sendCopy(topic, copy),
     publish: (exchange, key, envelope) =>
       publisher.publish(exchange, key, envelope),
     receive: (receiver, name) => receive(rabbit, receiver, name),
@@ -52,6 +53,7 @@ async function receive<T>(
     rabbit;
   const broker = new ReconnectingBroker(rabbit.name);
   const source = new Source(name, log);
+  const company = new Company(topic, log);
   const dlq = deadLetterQueue(topic);
   const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
 
@@ -71,15 +73,21 @@ async function receive<T>(
         publisher.store(waitQueue(topic, ms), copy),
     }, signal);
 
+  const lasting = { source, company, prefetch, publisher, log, handle };
+
   async function open(session: Session): Promise<void> {
-    const connection = await (await rabbit.linkFor(session)).opened;
+    const link = await rabbit.linkFor(session);
+    const connection = await link.opened;
     const traits = await source.prepare(connection, [dlq, ...waits]);
     const channel = await channelFor(session, connection);
-    session.signal.throwIfAborted(); // Or we would wear messages for nothing.
+    await company.join(channel, link.heartbeat, session.signal);
+    session.signal.throwIfAborted(); // Or we would use up deliveries.
     const lanes = receiver.lanes(session);
-    const reading = { source, traits, prefetch, publisher, lanes, log, handle };
+    const reading = { ...lasting, traits, lanes };
     await new QueueConsumer(session, channel, reading).start(connection);
+    if (broker.hasWorked) return;
     broker.hasWorked = true;
+    await warnOfExpiry(connection, dlq, log);
   }
 
   await receiver.stayConnected(

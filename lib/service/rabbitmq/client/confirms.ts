@@ -2,6 +2,7 @@
 
 // Publishing on one channel, so that "confirmed" means "stored".
 
+import type { Buffer } from "node:buffer";
 import type { ConfirmChannel, Message } from "amqplib";
 import { asBuffer, type Envelope } from "../../envelope.ts";
 import { noop, within } from "../../transport/session.ts";
@@ -9,6 +10,7 @@ import { alarmText } from "./errors.ts";
 import type { Link } from "./link.ts";
 
 const PATIENCE_MS = 30_000;
+const ON_DISK = 2;
 
 /** No queue took the message. */
 export class ReturnedError extends Error {}
@@ -28,6 +30,15 @@ export const toQueue = (name: string): Route => ({
   routingKey: name,
 });
 
+/**
+ * The private methods of which amqplib's `publish` is made. OpenTelemetry
+ * patches that one, to overwrite `traceparent` with whichever trace is active.
+ */
+interface Insides {
+  sendMessage(method: object, properties: object, content: Buffer): void;
+  pushConfirmCallback(onConfirm: (error: Error | null) => void): void;
+}
+
 interface Unconfirmed {
   /** Publishes are numbered from 1. */
   number: number;
@@ -37,7 +48,7 @@ interface Unconfirmed {
 
 export class Confirms {
   readonly #link: Link;
-  readonly #channel: ConfirmChannel;
+  readonly #channel: ConfirmChannel & Insides;
   /** The oldest first. */
   readonly #unconfirmed = new Set<Unconfirmed>();
   #published = 0;
@@ -50,7 +61,7 @@ export class Confirms {
 
   private constructor(link: Link, channel: ConfirmChannel) {
     this.#link = link;
-    this.#channel = channel;
+    this.#channel = channel as ConfirmChannel & Insides;
     channel.on("error", (error) => this.#closedBy = error);
     channel.on("return", (message) => this.#onReturn(message));
     channel.on("close", () => clearTimeout(this.#timer));
@@ -66,18 +77,19 @@ export class Confirms {
   publish(route: Route, envelope: Envelope): Promise<void> {
     const { exchange, routingKey, mandatory = true } = route;
     const { id, body, headers, properties } = envelope;
-    const options = {
+    const method = { exchange, routingKey, mandatory };
+    const all = {
       ...properties,
       headers,
       messageId: id,
-      persistent: true,
-      mandatory,
+      deliveryMode: ON_DISK,
     };
     const content = asBuffer(body ?? new Uint8Array());
     return new Promise((resolve, reject) => {
       const due = Date.now() + PATIENCE_MS;
       const sent = { number: ++this.#published, due, reject };
-      this.#channel.publish(exchange, routingKey, content, options, (error) => {
+      this.#channel.sendMessage(method, all, content);
+      this.#channel.pushConfirmCallback((error) => {
         this.#unconfirmed.delete(sent);
         if (error) reject(this.#failure(error));
         else if (!this.#wasReturned(sent, routingKey, id)) resolve();
@@ -93,15 +105,16 @@ export class Confirms {
   }
 
   // RabbitMQ confirms a message that no queue took, but returns it first. A
-  // return has no number, so it counts against every twin that is on its way.
+  // return has no number, so it counts against every message on its way
+  // that has the same routing key and id.
   #onReturn({ fields, properties }: Message): void {
-    const twins = twinsOf(fields.routingKey, `${properties.messageId}`);
-    this.#returns.set(twins, this.#published);
+    const name = nameOf(fields.routingKey, `${properties.messageId}`);
+    this.#returns.set(name, this.#published);
   }
 
   #wasReturned({ number }: Unconfirmed, key: string, id: string): boolean {
     if (this.#returns.size === 0) return false;
-    return number <= (this.#returns.get(twinsOf(key, id)) ?? 0);
+    return number <= (this.#returns.get(nameOf(key, id)) ?? 0);
   }
 
   #failure(error: Error): Error {
@@ -124,15 +137,15 @@ export class Confirms {
       sent.reject(new Error(alarm ? alarmText(alarm) : silence));
     }
     const [oldest] = this.#unconfirmed;
-    for (const [twins, last] of this.#returns) {
-      if (!oldest || last < oldest.number) this.#returns.delete(twins);
+    for (const [name, last] of this.#returns) {
+      if (!oldest || last < oldest.number) this.#returns.delete(name);
     }
     if (oldest) this.#tidySoon();
   }
 }
 
 /** As it comes back from the broker, with any broken character replaced. */
-function twinsOf(routingKey: string, id: string): string {
+function nameOf(routingKey: string, id: string): string {
   return `${routingKey.length} ${routingKey} ${id}`.toWellFormed();
 }
 

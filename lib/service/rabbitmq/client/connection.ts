@@ -9,7 +9,7 @@ import {
   type Broker,
   reach,
   type Session,
-  within,
+  sleep,
 } from "../../transport/session.ts";
 import { channelError, refusalIn } from "./errors.ts";
 import { type Address, Link } from "./link.ts";
@@ -22,6 +22,8 @@ export interface RabbitMqOptions extends Address {
 
 /** How long a session that has ended waits for a broker that says nothing. */
 export const STALL_MS = 1000;
+
+const RETRY_EVERY_MS = 250;
 
 export class Connection implements Broker {
   /** It has the host and the port, and never the password. */
@@ -37,7 +39,7 @@ export class Connection implements Broker {
     checkOptions("connect", options, ["url", "socket", "prefetch"]);
     const { url, socket, prefetch } = options;
     if (prefetch !== undefined) checkWhole("prefetch", prefetch, 1, 65_535);
-    if (typeof url === "string" ? !URL.canParse(url) : !url) {
+    if (typeof url === "string" ? !isAmqpUrl(url) : !url) {
       throw new TypeError("url must look like amqp://user:password@host:5672");
     }
     if (Object(socket).signal !== undefined) {
@@ -52,10 +54,15 @@ export class Connection implements Broker {
     this.publisher = new Publisher(this.name, () => this.#dial());
   }
 
-  static async open(options: RabbitMqOptions): Promise<Connection> {
+  /** It keeps trying, since a service may start a moment before its broker. */
+  static async open(
+    options: RabbitMqOptions,
+    { retryMs = 6500 } = {},
+  ): Promise<Connection> {
     const rabbit = new Connection(options);
     try {
-      await reach(rabbit, rabbit.publisher.connect());
+      // The last try ends before `reach` gives up, so that its cause is told.
+      await reach(rabbit, rabbit.#connectBy(Date.now() + retryMs));
     } catch (error) {
       await rabbit.close();
       throw error;
@@ -80,6 +87,17 @@ export class Connection implements Broker {
     await Promise.all([...this.#links].map((link) => link.close()));
   }
 
+  async #connectBy(deadline: number): Promise<void> {
+    for (;;) {
+      try {
+        return await this.publisher.connect();
+      } catch (error) {
+        if (refusalIn(error) || Date.now() >= deadline) throw error;
+      }
+      await sleep(RETRY_EVERY_MS);
+    }
+  }
+
   #dial(): Link {
     if (this.#closed) {
       throw new Error(`the connection to ${this.name} is closed`);
@@ -91,6 +109,10 @@ export class Connection implements Broker {
   }
 }
 
+function isAmqpUrl(text: string): boolean {
+  return URL.canParse(text) && /^amqps?:$/.test(new URL(text).protocol);
+}
+
 /** Opens a channel to consume on. An error on it ends the session. */
 export async function channelFor(
   session: Session,
@@ -98,9 +120,4 @@ export async function channelFor(
 ): Promise<Channel> {
   const channel = await connection.createChannel();
   return channel.on("error", (error) => session.lose(channelError(error)));
-}
-
-/** Makes the session's end take a step, which a stalled broker can't hold up. */
-export function onEndWithin(session: Session, step: () => Promise<void>): void {
-  session.onEnd(() => within(2 * STALL_MS, step()));
 }

@@ -7,8 +7,8 @@
 import { Buffer } from "node:buffer";
 import { asText, type Envelope } from "../../envelope.ts";
 import type { Route } from "./confirms.ts";
-import { MAX_DEPTH } from "./headers.ts";
-import { OURS } from "./message.ts";
+import { MAX_DEPTH, toWrite } from "./headers.ts";
+import { OURS, propertiesToSend } from "./message.ts";
 
 type Table = Envelope["headers"];
 
@@ -21,20 +21,22 @@ const RESERVE = 1000;
 const MAX_CUT_NAMES = 500;
 
 /** Refuses a new message that doesn't fit, for its sender can mend it. */
-export function checkFits(
+export function checkedToFit(
   { exchange, routingKey }: Route,
-  envelope: Envelope,
+  given: Envelope,
   frameMax: number,
-): void {
-  if (!isShort(exchange) || !isShort(routingKey) || !isShort(envelope.id)) {
+): Envelope {
+  if (!isShort(exchange) || !isShort(routingKey) || !isShort(given.id)) {
     throw new RangeError(
       "a name, routing key or id can have 255 bytes at most",
     );
   }
+  const properties = propertiesToSend(given.properties);
+  const envelope = { ...given, properties, headers: toWrite(given.headers) };
   const room = frameRoom(envelope, frameMax);
-  if (room > 2 ** 16) return; // amqplib refuses more than that by itself.
+  if (room > 2 ** 16) return envelope; // amqplib refuses more by itself.
   const size = sizeOf(envelope.headers);
-  if (size <= room) return;
+  if (size <= room) return envelope;
   throw new RangeError(
     `its headers take ${size} bytes, and a frameMax of ${frameMax} has room ` +
       `for ${room}: raise frameMax, or move some of them to the body`,
@@ -43,7 +45,7 @@ export function checkFits(
 
 /**
  * Cuts what doesn't fit, and names it in the header `CutHeaders`. A letter that
- * is only being renewed may use the reserve, so that looking doesn't wear it.
+ * is only being renewed may use the reserve, so that a look cuts nothing.
  */
 export function cutToFit(
   copy: Envelope,
@@ -57,7 +59,7 @@ export function cutToFit(
     cut.push("messageId");
     id = id.slice(0, 85);
   }
-  const headers = { ...copy.headers, ...copy.typedHeaders };
+  const headers = toWrite(copy.headers, copy.typedHeaders);
   const fitting = { id, body: copy.body, headers, properties };
 
   const most = Math.min(frameRoom(fitting, frameMax), MAX_HEADERS);
@@ -119,7 +121,7 @@ function overflow(headers: Table, room: number): string[] {
 }
 
 /** Names and properties hold 255 bytes; invalid UTF-8 grows when it is read. */
-export function isShort(text: string): boolean {
+function isShort(text: string): boolean {
   return text.length <= 85 || Buffer.byteLength(text) <= 255;
 }
 

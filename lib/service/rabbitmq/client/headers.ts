@@ -6,7 +6,7 @@
 
 import type { Buffer } from "node:buffer";
 import type { ChannelModel, Message } from "amqplib";
-import { put } from "../../envelope.ts";
+import { asBuffer, put } from "../../envelope.ts";
 
 type Table = Record<string, unknown>;
 
@@ -61,6 +61,35 @@ export function exactHeaders(
     if (before !== undefined) at += 1 + frame[at];
   }
   return new TableReader(frame, at, numbers === "typed").table(0);
+}
+
+/**
+ * Headers in the form that amqplib writes as they are. A number that `typed`
+ * has too, with the same value, gets the type that it has there.
+ */
+export function toWrite(headers: Table, typed?: Table): Table {
+  const table = { ...headers };
+  for (const name in table) {
+    if (typeof table[name] === "string") continue;
+    table[name] = valueToWrite(table[name], typed?.[name]);
+  }
+  return table;
+}
+
+function valueToWrite(value: unknown, typed: unknown): unknown {
+  const before = typed as Table | undefined;
+  if (typeof value === "number") {
+    return before?.["!"] && Object.is(before.value, value) ? before : value;
+  }
+  if (typeof value !== "object" || value === null) return value;
+  if (value instanceof Uint8Array) return asBuffer(value);
+  if (Array.isArray(value)) {
+    return value.map((item, index) => valueToWrite(item, before?.[index]));
+  }
+  // amqplib would write a Date or a Map as an empty table.
+  const kind = Object.prototype.toString.call(value).slice(8, -1);
+  if (kind !== "Object") throw new TypeError(`a header can't hold a ${kind}`);
+  return toWrite(value as Table, before);
 }
 
 class TableReader {
@@ -140,7 +169,7 @@ class TableReader {
     return this.#frame.toString("utf8", start, this.#at);
   }
 
-  /** Moves past some bytes, and gives the place where they start. */
+  /** Moves past some bytes, and gives the offset at which they start. */
   #skip(size: number): number {
     this.#at += size;
     return this.#at - size;

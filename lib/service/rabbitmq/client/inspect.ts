@@ -3,6 +3,7 @@
 // AMQP has no way to ask what a queue is like. But RabbitMQ's refusals say, so
 // we make requests that change nothing, and read those.
 
+import { isDeepStrictEqual } from "node:util";
 import type { ChannelModel } from "amqplib";
 import { errorText } from "../../report.ts";
 import { noop } from "../../transport/session.ts";
@@ -12,7 +13,13 @@ import {
   PRECONDITION_FAILED,
   UnsafeQueueError,
 } from "./errors.ts";
-import { aside, differingSetting, NEVER_DROP } from "./queues.ts";
+import {
+  aside,
+  differingSetting,
+  NEVER_DROP,
+  type Queue,
+  sourceQueue,
+} from "./queues.ts";
 
 export type QueueType = "quorum" | "classic";
 type Arguments = Record<string, unknown>;
@@ -21,7 +28,7 @@ export interface Traits {
   type: QueueType;
   /** Whether it has just the arguments that we give a source. */
   ours: boolean;
-  /** Those of a quorum queue, if this user may find them out. */
+  /** If this user may find them out. */
   arguments?: Arguments;
 }
 
@@ -31,7 +38,7 @@ export const OUR_TRAITS: Traits = {
   arguments: NEVER_DROP,
 };
 
-/** More than a quorum queue has. */
+/** More than any queue has. */
 const MAX_ARGUMENTS = 20;
 
 /** For a queue that exists. */
@@ -39,17 +46,27 @@ export async function traitsOf(
   connection: ChannelModel,
   name: string,
 ): Promise<Traits> {
-  const guess: Arguments = { ...NEVER_DROP };
-  let refusal = await redeclare(connection, name, guess);
-  if (!refusal) return OUR_TRAITS;
-  const type = await typeOf(connection, name);
-  if (type === "classic") return { type, ours: false };
+  const found = await argumentsOf(connection, sourceQueue(name));
+  if (isDeepStrictEqual(found, NEVER_DROP)) return OUR_TRAITS;
+  return {
+    type: await typeOf(connection, name),
+    ours: false,
+    arguments: found,
+  };
+}
+
+/** What a queue that exists was declared with. Its policies don't show. */
+export async function argumentsOf(
+  connection: ChannelModel,
+  expected: Queue,
+): Promise<Arguments | undefined> {
+  const guess: Arguments = { ...expected.arguments };
   // Each refusal names one argument that differs, and its value.
-  for (let n = 0; n < MAX_ARGUMENTS && correct(guess, refusal); n++) {
-    refusal = await redeclare(connection, name, guess);
-    if (!refusal) return { type, ours: false, arguments: guess };
+  for (let n = 0; n < MAX_ARGUMENTS; n++) {
+    const refusal = await redeclare(connection, expected.name, guess);
+    if (!refusal) return guess;
+    if (!correct(guess, refusal)) return;
   }
-  return { type, ours: false };
 }
 
 /** Refuses a stream. In doubt it says "quorum", for which we take more care. */
@@ -98,7 +115,7 @@ function correct(guess: Arguments, refusal: Error): boolean {
   const current = refusal.message.match(
     /but current is (?:none|(?:the value )?'(.*?)'(?: of type '(\w+)')?)"$/,
   );
-  if (!name || !current) return false;
+  if (!name?.startsWith("x-") || !current) return false;
   const [, text, type] = current;
   if (text === undefined) delete guess[name];
   else if (type === "bool") guess[name] = text === "true";

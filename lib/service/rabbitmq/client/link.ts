@@ -41,6 +41,11 @@ export class Link {
     return Object(this.#connection?.connection).frameMax;
   }
 
+  /** The seconds between heartbeats that both sides have agreed on, or 0. */
+  get heartbeat(): number {
+    return Object(this.#connection?.connection).heartbeat;
+  }
+
   /** Says goodbye, but doesn't wait long for an answer. */
   async close(): Promise<void> {
     const goodbye = this.#connection?.close();

@@ -12,6 +12,7 @@ import {
   put,
 } from "../../envelope.ts";
 import { dlqOf } from "../../transport/contract.ts";
+import { checkOptions } from "../../transport/options.ts";
 import { exactHeaders } from "./headers.ts";
 
 type Table = Envelope["headers"];
@@ -77,6 +78,19 @@ export function fromMessage(
     redeliveries: 0,
     origin: own ? undefined : { ...route, ReplayCount: undefined },
   };
+}
+
+/** Refuses a new message's property that would not be stored. */
+export function propertiesToSend(given: Table | undefined): Table | undefined {
+  if (!given) return;
+  // Every message is persistent, whatever this one says.
+  checkOptions("properties", given, [
+    ...KEPT,
+    "expiration",
+    "userId",
+    "persistent",
+  ]);
+  return { ...given, expiration: given.expiration?.toString() };
 }
 
 function kept(all: Table): Table {

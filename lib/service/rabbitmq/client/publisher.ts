@@ -5,16 +5,16 @@
 
 import type { Envelope } from "../../envelope.ts";
 import { errorText } from "../../report.ts";
-import { noop } from "../../transport/session.ts";
 import { Channels } from "./channels.ts";
 import { answerOn, ReturnedError, toQueue } from "./confirms.ts";
 import { ACCESS_REFUSED, codeOf, RESOURCE_LOCKED } from "./errors.ts";
-import { checkFits, cutToFit } from "./fit.ts";
+import { checkedToFit, cutToFit } from "./fit.ts";
 import type { Link } from "./link.ts";
+import { propertiesToSend } from "./message.ts";
 import { find, provision, type Queue, sourceQueue } from "./queues.ts";
 
 /** What lasts as long as one connection. */
-interface Line {
+interface Outlet {
   link: Link;
   channels: Channels;
   declared: Map<string, Promise<unknown>>;
@@ -26,11 +26,9 @@ const MAX_REMEMBERED = 10_000;
 export class Publisher {
   readonly #name: string;
   readonly #dial: () => Link;
-  #line?: Line;
+  #outlet?: Outlet;
   /** Queues that belong to a client, and go when it goes. */
   readonly #replyQueues = new Set<string>();
-  /** The last publish on its way, for each exchange, routing key and id. */
-  readonly #twins = new Map<string, Promise<unknown>>();
 
   constructor(name: string, dial: () => Link) {
     this.#name = name;
@@ -38,7 +36,7 @@ export class Publisher {
   }
 
   async connect(): Promise<void> {
-    await this.#currentLine().link.opened;
+    await this.#currentOutlet().link.opened;
   }
 
   /** From now on, `send` never creates this queue. */
@@ -50,49 +48,46 @@ export class Publisher {
 
   /** Resolves once the queue has the message on disk. */
   send(topic: string, envelope: Envelope): Promise<void> {
-    return this.#onLine(topic, async (line) => {
+    return this.#withOutlet(topic, async (outlet) => {
       const route = toQueue(topic);
-      checkFits(route, envelope, line.link.frameMax);
-      if (!this.#isReplyQueue(topic)) await this.#provide(line, topic);
+      const fitting = checkedToFit(route, envelope, outlet.link.frameMax);
+      if (!this.#isReplyQueue(topic)) await this.#provide(outlet, topic);
       try {
-        await line.channels.publish(route, envelope);
+        await outlet.channels.publish(route, fitting);
       } catch (error) {
         const isReply = this.#isReplyQueue(topic);
         if (!isReply || !(error instanceof ReturnedError)) throw error;
         // Before 4.2, RabbitMQ returns a direct reply even as it delivers it.
         const direct = topic.startsWith("amq.rabbitmq.reply-to.");
-        if (direct && await find(await line.link.opened, topic)) return;
+        if (direct && await find(await outlet.link.opened, topic)) return;
         throw new Error(`${error.message}: the client that asked has gone`);
       }
     });
   }
 
+  async sendCopy(topic: string, copy: Envelope): Promise<void> {
+    const properties = propertiesToSend(copy.properties);
+    const queue: Queue = { ...sourceQueue(topic), accepts: "durable" };
+    await this.store(queue, { ...copy, properties });
+  }
+
   /** Like `send`, but it cuts any header that doesn't fit. */
   store(queue: Queue, copy: Envelope): Promise<void> {
-    return this.#onLine(queue.name, async (line) => {
-      await declare(line, queue);
-      const fitting = cutToFit(copy, line.link.frameMax);
-      await line.channels.publish(toQueue(queue.name), fitting);
+    return this.#withOutlet(queue.name, async (outlet) => {
+      await declare(outlet, queue);
+      const fitting = cutToFit(copy, outlet.link.frameMax);
+      await outlet.channels.publish(toQueue(queue.name), fitting);
     });
   }
 
   /** Rejects if no queue took the message. */
   publish(exchange: string, key: string, envelope: Envelope): Promise<void> {
     const route = { exchange, routingKey: key };
-    const start = (): Promise<void> =>
-      this.#onLine(exchange || key, async ({ link, channels }) => {
-        checkFits(route, envelope, link.frameMax);
-        await channels.publish(route, envelope);
-      });
-    // A return can't tell twins apart, though their headers may route them
-    // apart. So one waits for the other.
-    const twin = JSON.stringify([exchange, key, envelope.id]);
-    const published = this.#twins.get(twin)?.then(start) ?? start();
-    const settled = published.catch(noop).then(() => {
-      if (this.#twins.get(twin) === settled) this.#twins.delete(twin);
-    });
-    this.#twins.set(twin, settled);
-    return published;
+    return this.#withOutlet(
+      exchange || key,
+      ({ link, channels }) =>
+        channels.publish(route, checkedToFit(route, envelope, link.frameMax)),
+    );
   }
 
   #isReplyQueue(name: string): boolean {
@@ -100,9 +95,9 @@ export class Publisher {
     return name.startsWith("amq.") || this.#replyQueues.has(name);
   }
 
-  async #provide(line: Line, topic: string): Promise<void> {
+  async #provide(outlet: Outlet, topic: string): Promise<void> {
     try {
-      await declare(line, sourceQueue(topic));
+      await declare(outlet, sourceQueue(topic));
     } catch (error) {
       const code = codeOf(error);
       // It is exclusive to another connection, or this user may not ask. If it
@@ -112,28 +107,31 @@ export class Publisher {
     }
   }
 
-  async #onLine(to: string, use: (line: Line) => Promise<void>): Promise<void> {
-    let line: Line | undefined;
+  async #withOutlet(
+    to: string,
+    use: (outlet: Outlet) => Promise<void>,
+  ): Promise<void> {
+    let outlet: Outlet | undefined;
     try {
-      line = this.#currentLine();
-      await line.link.opened;
-      await use(line);
+      outlet = this.#currentOutlet();
+      await outlet.link.opened;
+      await use(outlet);
     } catch (cause) {
-      line?.declared.delete(to); // It may have been deleted.
+      outlet?.declared.delete(to); // It may have been deleted.
       const text = `${this.#name} did not store a message in ${to}`;
       throw new Error(`${text}: ${errorText(cause)}`, { cause });
     }
   }
 
-  #currentLine(): Line {
-    if (this.#line && !this.#line.link.signal.aborted) return this.#line;
+  #currentOutlet(): Outlet {
+    if (this.#outlet && !this.#outlet.link.signal.aborted) return this.#outlet;
     const link = this.#dial();
-    this.#line = { link, channels: new Channels(link), declared: new Map() };
-    return this.#line;
+    this.#outlet = { link, channels: new Channels(link), declared: new Map() };
+    return this.#outlet;
   }
 }
 
-function declare({ link, declared }: Line, queue: Queue): Promise<unknown> {
+function declare({ link, declared }: Outlet, queue: Queue): Promise<unknown> {
   const known = declared.get(queue.name);
   if (known) return known;
   const declaring = answerOn(

@@ -56,6 +56,12 @@ export class Acks {
     }
   }
 
+  /** Gives a message back to its queue, which counts that as a delivery. */
+  requeue(message: Message): void {
+    this.#unacked.delete(message.fields.deliveryTag);
+    this.#channel.nack(message);
+  }
+
   /** For a channel that must close with no cancel after its last acks. */
   async letLand(): Promise<void> {
     if (this.#framesSent >= HELD_BACK_FROM) await sleep(LANDING_MS);

@@ -1,29 +1,31 @@
 // SPDX-License-Identifier: MIT
 
-// Feeds a queue's messages to the lanes, in order, without wearing them out.
+// Feeds a queue's messages to the lanes, in order, sparing its delivery limit.
 //
-// A quorum queue drops a message that it has taken back too often. So we never
-// nack: a message that is not acked stays with us, and runs again. Only a stop,
-// a crash or the consumer timeout returns it, to its place. Once it has used
-// half of the queue's limit we move it to the back, where its count starts
-// afresh: it loses its place, not its life.
+// A quorum queue drops a message that it has taken back too often. So a message
+// that is not acked stays with us, and runs again. Only a stop, a crash or the
+// consumer timeout returns it: ahead of the messages that were never delivered,
+// but behind any that were returned earlier. Once it has used half of the limit
+// we move it to the back, where its count starts afresh.
 
 import { setImmediate } from "node:timers";
 import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../../envelope.ts";
 import { errorText, type Log } from "../../report.ts";
 import type { Lanes } from "../../transport/lanes.ts";
-import { noop, type Session, within } from "../../transport/session.ts";
+import { noop, type Session, sleep, within } from "../../transport/session.ts";
 import { Acks } from "./acks.ts";
-import { onEndWithin, STALL_MS } from "../client/connection.ts";
+import { STALL_MS } from "../client/connection.ts";
 import type { Traits } from "../client/inspect.ts";
 import { DELIVERIES, fromMessage } from "../client/message.ts";
 import type { Publisher } from "../client/publisher.ts";
 import { sourceQueue } from "../client/queues.ts";
+import type { Company } from "./company.ts";
 import type { Source } from "./source.ts";
 
 export interface Reading {
   source: Source;
+  company: Company;
   traits: Traits;
   prefetch: number;
   publisher: Publisher;
@@ -37,14 +39,19 @@ export interface Reading {
   ): Promise<boolean>;
 }
 
+const HANDOVER_MS = 50;
+
 export class QueueConsumer {
   readonly #session: Session;
   readonly #channel: Channel;
   readonly #reading: Reading;
   readonly #acks: Acks;
   readonly #limit: number;
+  /** The messages that we hold, and that no handler has. */
+  readonly #waiting = new Set<Message>();
   /** Set while messages are being moved. Those behind them wait for it. */
   #moving?: Promise<void>;
+  #state: "consuming" | "handing over" | "leaving" = "consuming";
 
   constructor(session: Session, channel: Channel, reading: Reading) {
     this.#session = session;
@@ -62,18 +69,51 @@ export class QueueConsumer {
       within(5 * STALL_MS, source.explainCancel(connection))
         .catch(this.#session.lose);
     });
-    onEndWithin(this.#session, () => this.#leave(consumerTag));
+    const session = this.#session;
+    session.onEnd(() => within(2 * STALL_MS, this.#leave(consumerTag)));
+    // These fail only with the channel, whose messages have then gone back.
+    this.#reading.company.watch(this.#channel, session.signal)
+      .then(() => this.#handOver(consumerTag)).catch(noop);
+  }
+
+  /** A cancel would let a standby overtake the messages that we still hold. */
+  get #mayHaveStandby(): boolean {
+    const { arguments: args } = this.#reading.traits;
+    return !args || !!args["x-single-active-consumer"];
+  }
+
+  /**
+   * While the last handlers finish, gives back what we won't start, once another
+   * receiver is there to take it. Until then it is better returned with theirs,
+   * in order, as the channel closes.
+   */
+  async #handOver(consumerTag: string): Promise<void> {
+    if (this.#mayHaveStandby) return;
+    while (this.#state !== "leaving") {
+      if (this.#state === "handing over") {
+        for (const message of this.#waiting) this.#acks.requeue(message);
+        this.#waiting.clear();
+      } else if (await this.#hasSuccessor()) {
+        this.#state = "handing over";
+        await this.#channel.cancel(consumerTag);
+      }
+      await sleep(HANDOVER_MS);
+    }
+  }
+
+  async #hasSuccessor(): Promise<boolean> {
+    const alone = await this.#reading.company.isAlone(this.#channel);
+    return !alone && this.#state === "consuming";
   }
 
   async #leave(consumerTag: string): Promise<void> {
+    const mayCancel = this.#state === "consuming" && !this.#mayHaveStandby;
+    this.#state = "leaving";
     this.#sendAcks();
-    const { type, arguments: args } = this.#reading.traits;
-    if (type === "quorum") {
-      // A cancel makes sure of our last acks. But it would also let the standby
-      // of a single active consumer overtake the messages that we still hold.
-      const mayHaveStandby = !args || args["x-single-active-consumer"];
-      if (mayHaveStandby) await this.#acks.letLand();
-      else await this.#channel.cancel(consumerTag).catch(noop);
+    if (this.#reading.traits.type === "quorum") {
+      // A cancel makes sure of our last acks.
+      if (mayCancel) await this.#channel.cancel(consumerTag).catch(noop);
+      else await this.#acks.letLand();
     }
     await this.#channel.close();
   }
@@ -87,12 +127,12 @@ export class QueueConsumer {
     source.noteExchange(arrival.envelope.exchange);
     if (replyTo) publisher.noteReplyQueue(replyTo);
 
-    const worn = counted > 0 && counted >= this.#limit / 2;
-    if (!worn && !this.#moving) return this.#run(message, arrival);
-    // No handler may start, and crash us, before the worn ones are safe.
+    const atRisk = counted > 0 && counted >= this.#limit / 2;
+    if (!atRisk && !this.#moving) return this.#run(message, arrival);
+    // No handler may start, and crash us, before those at risk are safe.
     const before = this.#moving;
     const moving = this.#session.work(async () => {
-      const moved = worn && await this.#moveToBack(message, arrival, counted);
+      const moved = atRisk && await this.#moveToBack(message, arrival, counted);
       await before;
       if (!moved) this.#run(message, arrival);
       if (this.#moving === moving) this.#moving = undefined;
@@ -149,9 +189,13 @@ export class QueueConsumer {
       if (this.#reading.prefetch === 1) this.#sendAcks(); // No other can follow.
       else if (isFirst) setImmediate(this.#sendAcks);
     };
-    this.#reading.lanes.add(undefined, (redeliveries, signal) => {
+    this.#waiting.add(message);
+    this.#reading.lanes.add(undefined, async (redeliveries, signal) => {
+      this.#waiting.delete(message);
       arrival.redeliveries = redeliveries;
-      return this.#reading.handle(arrival, ack, signal);
+      const settled = await this.#reading.handle(arrival, ack, signal);
+      if (!settled) this.#waiting.add(message);
+      return settled;
     });
   }
 

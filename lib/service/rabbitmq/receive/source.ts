@@ -53,7 +53,7 @@ export class Source {
     }
     const found = await find(connection, topic) &&
       await traitsOf(connection, topic);
-    // A send may have made one of ours in the place of someone else's.
+    // A send may have made one of ours instead of someone else's.
     const replaced = found?.ours && this.#wasSurelyTheirs();
     if (!found || replaced) this.#checkMayBeRemade();
 

@@ -176,7 +176,7 @@ test("odd properties and headers", async (place) => {
   assertEquals(RejectionReason, "RetriesExhausted");
 });
 
-test("twins with no id are counted and named apart", async (place) => {
+test("equal messages with no id are counted and named apart", async (place) => {
   const channel = await rawRabbit(place);
   const receiver = await place.listen(({ attempt }) => {
     if (attempt < 3) throw new DontAckAction();

@@ -3,10 +3,20 @@
 // RabbitMQ behind a network that stalls or breaks.
 
 import { Buffer } from "node:buffer";
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
 import { assertEquals, assertRejects } from "@std/assert";
 import amqplib from "amqplib";
+import { DontAckAction } from "../../pump.ts";
+import { freePort } from "../../../../compose/brokers/processes.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
-import { range, testOn, until } from "../../../../compose/harness/place.ts";
+import {
+  range,
+  sleep,
+  testOn,
+  until,
+} from "../../../../compose/harness/place.ts";
+import { rawRabbit } from "../../../../compose/harness/raw.ts";
 import { addLetters, orderIn, startProxy } from "./tools.ts";
 
 function test(name, body) {
@@ -121,6 +131,91 @@ test(
     cancel();
     await receiver.logs(/^reconnecting.*still exists.*raise consumer_timeout/);
     await receiver.logs(/^waiting/, 2);
+  },
+);
+
+/** A way to the broker that never tells it of a client's reset. */
+function leakyProxy(place) {
+  const url = new URL(place.options.url);
+  const target = { host: url.hostname, port: +url.port || 5672, noDelay: true };
+  const [clients, brokers] = [[], []];
+  const server = createServer({ noDelay: true }, (client) => {
+    const broker = connect(target);
+    clients.push(client.on("error", () => {}));
+    brokers.push(broker.on("error", () => {}));
+    client.on("data", (chunk) => broker.write(chunk));
+    broker.on("data", (chunk) => client.destroyed || client.write(chunk));
+  });
+  /** Resets the clients' side, and returns a way to close the broker's. */
+  function reset() {
+    const orphans = [...brokers];
+    for (const client of clients) client.destroy();
+    return () => orphans.forEach((broker) => broker.destroy());
+  }
+  place.stack.defer(() => {
+    server.close();
+    for (const socket of [...clients, ...brokers]) socket.destroy();
+  });
+  url.host = `127.0.0.1:${freePort()}`;
+  const open = () => once(server.listen(+url.port, "127.0.0.1"), "listening");
+  return { url, open, reset };
+}
+
+testOn(
+  ["rabbitmq"],
+  "connect waits for a broker that is late",
+  async (place) => {
+    const { url, open } = leakyProxy(place);
+    const [via] = await Promise.all([
+      place.connect({ url: url.href }),
+      sleep(1000).then(open),
+    ]);
+    assertEquals(await via.send(place.topic, { id: "m", body: "" }), "m");
+    const notAmqp = () => place.connect({ url: `http://${url.host}` });
+    await assertRejects(notAmqp, TypeError, "url must look like");
+  },
+);
+
+testOn(
+  ["rabbitmq"],
+  "a single receiver waits for its dead self",
+  async (place) => {
+    const proxy = leakyProxy(place);
+    await proxy.open();
+    const via = await place.connect({ url: proxy.url.href });
+    await place.send(...range(9));
+    const handled = [];
+    let closeOrphans;
+    const receiver = await place.listen(({ body }) => {
+      if (body !== "6" || closeOrphans) return handled.push(+body);
+      closeOrphans = proxy.reset();
+      throw new DontAckAction();
+    }, { via, pause: 60_000 });
+    await receiver.logs(/^to keep the order/);
+    await sleep(300);
+    closeOrphans();
+    await until("all", () => new Set(handled).size === 9);
+    assertEquals([...new Set(handled)], range(9));
+  },
+);
+
+test(
+  "a receiver that had company doesn't wait for it",
+  async (place, proxy, via) => {
+    const receiver = await place.listen(() => {}, { via });
+    // It learns of the other from a declare-ok that counts two consumers.
+    let knows = false;
+    proxy.onReply = (chunk) =>
+      knows ||= /0032000b.*00000002ce$/.test(chunk.toString("hex"));
+    await (await rawRabbit(place)).consume(place.topic, () => {});
+    await until("its next look", () => knows);
+    await sleep(100);
+    proxy.reset();
+    await receiver.logs(/^waiting/, 2);
+    assertEquals(
+      receiver.lines.filter((line) => /keep the order/.test(line)),
+      [],
+    );
   },
 );
 

@@ -5,7 +5,12 @@
 import { Buffer } from "node:buffer";
 import { assertEquals, assertRejects } from "@std/assert";
 import { DontAckAction } from "../../pump.ts";
-import { range, testOn, until } from "../../../../compose/harness/place.ts";
+import {
+  range,
+  sleep,
+  testOn,
+  until,
+} from "../../../../compose/harness/place.ts";
 import { startProxy } from "./tools.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 
@@ -43,7 +48,7 @@ for (const kind of ["our own", "a classic"]) {
   });
 }
 
-test("on another quorum queue, half the limit costs the place", async (place) => {
+test("on another quorum queue, half the limit moves it to the back", async (place) => {
   await declare(place, QUORUM);
   await place.send(0, 1, 2);
   await restart(place, 10);
@@ -68,7 +73,7 @@ test("a limit in the queue's arguments is found out", async (place) => {
   assertEquals([last.bodies(), moves(last)], [range(20).map(String), 20]);
 });
 
-test("a worn message that can't be moved is handled in place", async (place) => {
+test("a message that can't be moved is handled where it is", async (place) => {
   const full = { "x-max-length": 1, "x-overflow": "reject-publish" };
   const args = { ...QUORUM, ...full, "x-delivery-limit": 2 };
   const channel = await declare(place, args);
@@ -121,6 +126,54 @@ for (const type of ["quorum", "classic"]) {
     assertEquals(handled, range(9));
   });
 }
+
+for (const type of ["quorum", "classic"]) {
+  test(`${type}: a stop hands over what it won't start`, async (place) => {
+    await declare(place, { "x-queue-type": type });
+    await place.send(...range(6));
+    const [hung, failing] = range(2).map(() => Promise.withResolvers());
+    const first = await place.listen(
+      ({ body }) => body === "1" ? hung.promise : failing.promise,
+      { concurrency: 2, grace: 60_000 },
+    );
+    place.stack.defer(() => [hung, failing].forEach((one) => one.resolve()));
+    await first.sees(2);
+    const stopping = first.stop();
+    const second = await place.listen();
+    await second.sees(4);
+    failing.reject(new DontAckAction());
+    await second.sees(5);
+    hung.resolve();
+    await stopping;
+    await place.send("last");
+    await second.sees(6);
+    assertEquals(first.bodies(), ["1", "2"]);
+    assertEquals(second.bodies().sort(), ["2", "3", "4", "5", "6", "last"]);
+  });
+
+  test(`${type}: a slow stop keeps the order for a standby`, async (place) => {
+    const args = { "x-queue-type": type, "x-single-active-consumer": true };
+    await declare(place, args);
+    await place.send(...range(5));
+    const slow = () => sleep(400).then(stuck);
+    const active = await place.listen(slow, { concurrency: 2, pause: 60_000 });
+    const standby = await place.listen();
+    await active.stop();
+    await standby.sees(5);
+    assertEquals(standby.bodies(), range(5).map(String));
+  });
+}
+
+test("a slow stop keeps the order for the next start", async (place) => {
+  await place.send(...range(5));
+  const slow = () => sleep(400).then(stuck);
+  const first = await place.listen(slow, { concurrency: 2 });
+  await first.sees(2);
+  await first.stop();
+  const second = await place.listen();
+  await second.sees(5);
+  assertEquals(second.bodies(), range(5).map(String));
+});
 
 test("a source that someone else declared is not made again", async (place) => {
   const channel = await declare(place, QUORUM);
