@@ -3,7 +3,6 @@
 // The loop that obeys an action in a service. Beyond the samples' own, it has
 // whole envelopes, any delay, a stack in each letter and a result to report.
 
-import { textOf } from "../pump.ts";
 import {
   actionOf,
   type DeferMessageAction,
@@ -17,6 +16,7 @@ import {
   isAbort,
   type Log,
   onTopic,
+  textOf,
 } from "./report.ts";
 import { watchIfSlow } from "./slow.ts";
 

@@ -4,7 +4,7 @@
 
 import { messageOf as errorText, textOf } from "../pump.ts";
 
-export { errorText };
+export { errorText, textOf };
 
 export type Log = Record<"info" | "warn" | "error", (line: string) => void>;
 

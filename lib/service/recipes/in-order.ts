@@ -18,7 +18,7 @@ import {
   running,
 } from "../transport/options.ts";
 import { clone } from "../envelope.ts";
-import { errorText, isAbort } from "../report.ts";
+import { errorText, isAbort, textOf } from "../report.ts";
 import { watchIfSlow } from "../slow.ts";
 import { KeyGate } from "./key-gate.ts";
 import { type Parkable, type Parked, Parking } from "./parking.ts";
@@ -100,7 +100,7 @@ export function inOrder<T>(
         const parks = (actionOf(error) ?? "defer") === "defer";
         if (!parks) throw error;
         if (isAbort(error, message.signal)) {
-          throw new DontAckAction(errorText(error), { cause: error });
+          throw new DontAckAction(textOf(error), { cause: error });
         }
         await fail(guard(() => park(key, parkable)), error);
       }
@@ -149,7 +149,7 @@ export function inOrder<T>(
       } catch (error) {
         if (isAbort(error, signal)) return;
         if (actionOf(error) !== "ack") return fail(next, error);
-        log.warn(`dropped ${id}: ${errorText(error)}`);
+        log.warn(`dropped ${id}: ${textOf(error)}`);
       } finally {
         finished();
       }
@@ -161,7 +161,7 @@ export function inOrder<T>(
   // reject gives it up at once, and don't-ack never does.
   async function fail(before: Parked, error: unknown): Promise<void> {
     const tries = before.tries + 1;
-    const letter = { ...before, tries, error: errorText(error) };
+    const letter = { ...before, tries, error: textOf(error) };
     const { id } = letter.envelope;
     parking.failed(letter);
     log.warn(`parked ${id} after try ${tries}: ${letter.error}`);
@@ -174,7 +174,7 @@ export function inOrder<T>(
     try {
       await giveUp?.(letter);
     } catch (error) {
-      return log.error(`${id} stays parked: ${errorText(error)}`);
+      return log.error(`${id} stays parked: ${textOf(error)}`);
     }
     if (giveUp) parking.remove(letter);
     else parking.bury(letter);

@@ -153,6 +153,15 @@ Deno.test("after maxTries a message is kept as a dead letter", async () => {
   assertEquals([c.handled, c.handler.deadLetters()], [["a2", "a1"], []]);
 });
 
+Deno.test("a letter's error has its root cause", async () => {
+  await using c = consumer([], { maxTries: 1 });
+  const cause = new AggregateError([new Error("connect ECONNREFUSED")]);
+  c.faults.set("a1", new TypeError("fetch failed", { cause }));
+  await c.feed("a1");
+  const [{ error }] = c.handler.deadLetters();
+  assertEquals(error, "fetch failed: connect ECONNREFUSED");
+});
+
 Deno.test("a policy that throws leaves the message parked", async () => {
   const given: string[] = [];
   await using c = consumer(["a1"], {

@@ -174,32 +174,24 @@ testOn(["kafka"], "old marks hide nothing in a new DLQ", async (place) => {
 
 testOn(
   BROKERS,
-  "a missing DLQ is empty, and a wrong name creates nothing",
+  "a missing DLQ is an error, and a wrong name creates nothing",
   async (place) => {
     const { topic, transport } = place;
     const calls = (more) =>
-      ["purge", "replay", "list"].map((call) => () => place.dlq(more)[call]());
-    for (const call of calls()) {
-      await assertRejects(
-        call,
-        Error,
-        `has no ${topic}.dlq, and no`,
+      ["purge", "replay", "list", "status"].map((call) => () =>
+        place.dlq(more)[call]()
       );
+    async function allRefuse(said, more) {
+      for (const call of calls(more)) await assertRejects(call, Error, said);
     }
+    await allRefuse(`has no ${topic}.dlq`);
     assertEquals(await place.letters(0), []);
     await place.send("a");
-    for (const _ of range(5)) {
-      assertEquals(await Promise.all(calls().map((call) => call())), [
-        0,
-        0,
-        [],
-      ]);
-    }
+    await allRefuse(`has no ${topic}.dlq`);
 
     if (transport === "kafka") {
-      for (
-        const call of calls({ group: `${topic}.typo` })
-      ) await assertRejects(call, Error, "no group");
+      await allRefuse("--group");
+      await allRefuse(`has no ${topic}.typo.dlq`, { group: `${topic}.typo` });
       const all = await (await rawKafka(place)).admin.listTopics();
       assertEquals(all.filter((name) => name.startsWith(topic)), [topic]);
     } else {
