@@ -83,7 +83,8 @@ async function receive<T>(
     await company.join(channel, link.heartbeat, session.signal);
     session.signal.throwIfAborted(); // Or we would use up deliveries.
     const lanes = receiver.lanes(session);
-    const reading = { ...lasting, traits, lanes };
+    const finish = () => lanes.close().then(() => receiver.waitIfStopping());
+    const reading = { ...lasting, traits, lanes, finish };
     await new QueueConsumer(session, channel, reading).start(connection);
     if (broker.hasWorked) return;
     broker.hasWorked = true;

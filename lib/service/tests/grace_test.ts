@@ -74,6 +74,12 @@ testOn(
     await receiver.sees(1);
     await receiver.stop();
     assertEquals(outcomes, ["handled"]);
+    // On Kafka it had left its group by then, so the message comes again.
+    await place.send("b");
+    const expected = place.transport === "kafka" ? ["a", "b"] : ["b"];
+    const next = await place.listen();
+    await next.sees(expected.length);
+    assertEquals(next.bodies(), expected);
   },
 );
 

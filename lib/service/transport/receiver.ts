@@ -4,7 +4,7 @@
 // and a report of each outcome and each change of state.
 
 import { type Delivery, pump, type PumpOptions } from "../pump.ts";
-import { errorText } from "../report.ts";
+import { textOf } from "../report.ts";
 import { CalmLog } from "./calm-log.ts";
 import { MAX_DELAY, type State } from "./contract.ts";
 import { Lanes } from "./lanes.ts";
@@ -41,7 +41,7 @@ export class Receiver<T> {
   async run(loop: () => Promise<void>): Promise<void> {
     this.enter("connecting");
     try {
-      await loop().finally(() => this.#waitIfStopping());
+      await loop().finally(() => this.waitIfStopping());
     } catch (error) {
       this.enter("stopped", error);
       throw error;
@@ -50,7 +50,7 @@ export class Receiver<T> {
   }
 
   /** A stop waits for every handler. An error doesn't, or one could hide it. */
-  async #waitIfStopping(): Promise<void> {
+  async waitIfStopping(): Promise<void> {
     if (this.subscription.signal.aborted) await this.#stragglers.finished();
   }
 
@@ -104,7 +104,7 @@ export class Receiver<T> {
     try {
       await listener();
     } catch (error) {
-      this.subscription.log.error(`${failure}: ${errorText(error)}`);
+      this.subscription.log.error(`${failure}: ${textOf(error)}`);
     }
   }
 }

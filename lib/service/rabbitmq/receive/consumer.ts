@@ -30,6 +30,8 @@ export interface Reading {
   prefetch: number;
   publisher: Publisher;
   lanes: Lanes;
+  /** Waits for the running handlers: in a stop, for as long as they take. */
+  finish(): Promise<void>;
   log: Log;
   /** Resolves with false if the message was not acked. */
   handle(
@@ -62,14 +64,19 @@ export class QueueConsumer {
   }
 
   async start(connection: ChannelModel): Promise<void> {
-    const { source, prefetch } = this.#reading;
+    const { source, prefetch, finish } = this.#reading;
+    const session = this.#session;
+    // The channel stays open for a slow handler's ack, unless that could keep a
+    // standby waiting.
+    if (!this.#mayHaveStandby) {
+      session.signal.addEventListener("abort", () => session.waitFor(finish()));
+    }
     await this.#channel.prefetch(prefetch);
     const { consumerTag } = await this.#channel.consume(source.topic, (got) => {
       if (got) return this.#receive(got);
       within(5 * STALL_MS, source.explainCancel(connection))
         .catch(this.#session.lose);
     });
-    const session = this.#session;
     session.onEnd(() => within(2 * STALL_MS, this.#leave(consumerTag)));
     // These fail only with the channel, whose messages have then gone back.
     this.#reading.company.watch(this.#channel, session.signal)
