@@ -52,11 +52,11 @@ export function clone<T>(value: T): T {
     return bytes as T;
   }
   if (Array.isArray(value)) return value.map(clone) as T;
-  const twin = { ...value };
-  for (const name in twin) {
-    if (typeof twin[name] === "object") twin[name] = clone(twin[name]);
+  const copy = { ...value };
+  for (const name in copy) {
+    if (typeof copy[name] === "object") copy[name] = clone(copy[name]);
   }
-  return twin;
+  return copy;
 }
 
 /** Like `table[name] = value`, but a header may be named `__proto__`. */

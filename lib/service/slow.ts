@@ -4,7 +4,7 @@
 
 import type { Log } from "./report.ts";
 
-const inHand: { id: string; log: Log; seconds: number }[] = [];
+const running: { id: string; log: Log; seconds: number }[] = [];
 let timer: NodeJS.Timeout | undefined;
 
 /**
@@ -13,17 +13,17 @@ let timer: NodeJS.Timeout | undefined;
  */
 export function watchIfSlow(id: string, log: Log): () => void {
   const watched = { id, log, seconds: -1 };
-  inHand.push(watched);
+  running.push(watched);
   timer ??= setTimeout(tick, 1000).unref();
   return () => {
-    inHand[inHand.indexOf(watched)] = inHand.at(-1)!;
-    inHand.pop();
+    running[running.indexOf(watched)] = running.at(-1)!;
+    running.pop();
   };
 }
 
 function tick(): void {
-  timer = inHand.length > 0 ? setTimeout(tick, 1000).unref() : undefined;
-  for (const watched of inHand) {
+  timer = running.length > 0 ? setTimeout(tick, 1000).unref() : undefined;
+  for (const watched of running) {
     if (++watched.seconds === 0 || watched.seconds % 30 !== 0) continue;
     watched.log.warn(`still handling ${watched.id} after ${watched.seconds} s`);
   }

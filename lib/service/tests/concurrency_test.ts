@@ -64,7 +64,7 @@ testOn(
 
 testOn(
   BROKERS,
-  "an unwrapped error waits for the others in hand",
+  "an unwrapped error waits for the other handlers",
   async (place) => {
     await sendAll(place, ["a.1", "b.1", "c.1"]);
     const [all, finished] = [Promise.withResolvers(), []];
@@ -127,7 +127,7 @@ testOn(
 
 testOn(
   ["kafka"],
-  "a rebalance waits for the messages in hand",
+  "a rebalance waits for running handlers",
   async (place) => {
     const bodies = range(60).map((n) => `${n}.1`);
     await sendAll(place, bodies);

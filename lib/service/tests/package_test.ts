@@ -102,7 +102,7 @@ for (const [way, command] of Object.entries(WAYS)) {
     await orders.prints(/^refunded 7/);
     await place.send('{"total":0}', '{"total":42}');
     await orders.prints(/^charging 42/);
-    Deno.kill(orders.pid, "SIGTERM"); // It finishes the message in hand.
+    Deno.kill(orders.pid, "SIGTERM"); // It lets the handler finish.
     assertEquals(await orders.exited, 0); // By itself: nothing is left open.
     assertEquals(
       orders.matching(/^(?!waiting|created)/).map(({ text }) =>

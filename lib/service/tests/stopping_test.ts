@@ -90,7 +90,7 @@ for (
 
 testOn(
   TRANSPORTS,
-  "Ctrl-C finishes the message in hand, and no more",
+  "Ctrl-C finishes the running handler, and no more",
   async (place) => {
     await place.send(job(1, "ok", { takes: 1500 }), job(2, "ok"));
     const first = place.worker({ delays: [] });

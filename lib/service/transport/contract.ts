@@ -39,7 +39,7 @@ export interface Outgoing
 export interface Running {
   /** Default: the console. */
   log?: Log;
-  /** Abort it to stop, after the messages in hand. */
+  /** Abort it to stop, after the handlers that are running. */
   signal?: AbortSignal;
 }
 

@@ -7,9 +7,9 @@ import { roundUp } from "./receiver.ts";
 
 Deno.test("a delay is rounded up, by less than double or a second", () => {
   const random = seeded(1);
-  const edges = [-5, 0, 0.5, 560, 561, 1000, 1001, MAX_DELAY];
+  const extremes = [-5, 0, 0.5, 560, 561, 1000, 1001, MAX_DELAY];
   const any = Array.from({ length: 5000 }, () => MAX_DELAY ** random());
-  for (const asked of [...edges, ...any]) {
+  for (const asked of [...extremes, ...any]) {
     const wait = roundUp(asked, [10_000, 20_000, 30_000]);
     assert(Number.isInteger(wait) && wait >= asked && wait <= MAX_DELAY);
     assert(wait <= Math.max(asked * 1.8, 560), `${asked} became ${wait}`);

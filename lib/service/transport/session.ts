@@ -117,7 +117,7 @@ export async function stayConnected(
   while (!signal.aborted) {
     const session = new Session();
     let [readyAt, lostAt] = [Infinity, 0];
-    // At once, for the handlers in hand may take a while to finish.
+    // At once, for running handlers may take a while to finish.
     session.signal.addEventListener("abort", () => {
       lostAt = Date.now();
       const { reason } = session.signal;

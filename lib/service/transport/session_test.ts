@@ -38,7 +38,7 @@ Deno.test("a listener that can't go on throws the cause", async () => {
   await assertRejects(failing("down"), Error, "B: gave up reconnecting: down");
 });
 
-Deno.test("stopping finishes the tasks in hand, and starts no other", async () => {
+Deno.test("stopping finishes the running tasks, and starts no other", async () => {
   const listener = listening();
   const { log, stop } = listener;
   await stayConnected(broker, listener, async (session) => {
