@@ -7,9 +7,9 @@
 
 import { Buffer } from "node:buffer";
 import type { Consumer, Kafka, Producer } from "kafkajs";
-import type { KafkaName } from "../../../lib/service/kafka/transport.ts";
-import { type Log, rejectMessageOnError } from "../../../lib/service/pump.ts";
-import type { Transport } from "../../../lib/service/transport/public.ts";
+import type { KafkaName } from "@handler-throws/pump/kafka";
+import { type Log, rejectMessageOnError } from "@handler-throws/pump";
+import type { Transport } from "@handler-throws/pump/transport";
 import type { Job } from "./job.ts";
 
 type Greeting = { number: number };
@@ -33,11 +33,11 @@ export async function connectPump(
   { broker, brokers, url, prefetch }: Job,
 ): Promise<Transport<KafkaName>> {
   if (broker === "kafka") {
-    const { connect } = await import("../../../lib/service/kafka/transport.ts");
+    const { connect } = await import("@handler-throws/pump/kafka");
     return connect({ brokers });
   }
   const { connect } = await import(
-    "../../../lib/service/rabbitmq/transport.ts"
+    "@handler-throws/pump/rabbitmq"
   );
   return connect({ url, prefetch });
 }

@@ -8,6 +8,7 @@ import {
 } from "../../../lib/service/command/address.ts";
 import type { Broker } from "../../brokers/kinds.ts";
 import { Script } from "../../demo/script.ts";
+import { nodeProject } from "./node.ts";
 
 export interface Job {
   broker: Broker;
@@ -15,6 +16,8 @@ export interface Job {
   url: string;
   task: "receive" | "send" | "status" | "list" | "replay one" | "replay all";
   client: "pump" | "kafkajs" | "rascal" | "async-retry";
+  /** Under the `node` on the PATH, from the tarball. */
+  node?: boolean;
   topic: string;
   group: string;
   count: number;
@@ -39,12 +42,13 @@ export async function measure(
 ): Promise<Result> {
   const usual = { task: "receive", client: "pump", group: given.topic };
   const job = { ...kafkaAddress(), ...rabbitmqAddress(), ...usual, ...given };
-  const loop = new Script([
-    "run",
-    "-A",
-    "compose/tools/bench/loop.ts",
-    JSON.stringify(job),
-  ]);
+  const json = JSON.stringify(job);
+  const loop = job.node
+    ? new Script(["loop.js", json], {
+      program: "node",
+      cwd: await nodeProject(),
+    })
+    : new Script(["run", "-A", "compose/tools/bench/loop.ts", json]);
   await loop.exited;
   return JSON.parse((await loop.prints(/^{"ms"/))[0].text);
 }

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT
 
 // Does one job, in a process of its own, and prints its time and peak memory.
+// It runs under Deno and under Node.
 
-import { memoryUsage } from "node:process";
+import { argv, exit, memoryUsage } from "node:process";
 import { setTimeout as sleep } from "node:timers/promises";
 import { connectPump, QUIET, RECEIVERS, SENDERS } from "./clients.ts";
 import type { Job } from "./job.ts";
 
-const job: Job = JSON.parse(Deno.args[0]);
+const job: Job = JSON.parse(argv[2]);
 const { task, client, count, ioMs, rejectEvery, concurrency = 1 } = job;
 let [started, finished] = [0, 0];
 
@@ -19,7 +20,7 @@ setInterval(sample, 100);
 function report(): void {
   const ms = performance.now() - started;
   console.log(JSON.stringify({ ms, peakKb: sample() / 1024 }));
-  setTimeout(Deno.exit, 500); // Time for the last copies and acks.
+  setTimeout(exit, 500); // Time for the last copies and acks.
 }
 
 /** The clock runs from the start of the first handler to the end of the last. */

@@ -26,7 +26,12 @@ export const ROWS: Record<string, () => Promise<Figure[]>> = {
     rate("kafka", { ...REJECTING, count: 60_000 }, {
       ...ASYNC_RETRY,
       count: 40_000,
-    }, 1.5),
+    }, 1),
+  "kafka:reject:node": () =>
+    rate("kafka", { ...REJECTING, node: true, count: 60_000 }, {
+      ...ASYNC_RETRY,
+      count: 40_000,
+    }, 2),
   "kafka:plain": () =>
     rate("kafka", { count: 300_000 }, { client: "kafkajs" }, 0.6),
   "kafka:send": () =>
@@ -40,7 +45,9 @@ export const ROWS: Record<string, () => Promise<Figure[]>> = {
   "kafka:late": () => late("kafka", 15),
   "rabbitmq:io": () => rate("rabbitmq", { ...IO, count: 15_000 }, RASCAL, 1.1),
   "rabbitmq:reject": () =>
-    rate("rabbitmq", { ...REJECTING, count: 15_000 }, RASCAL, 1),
+    rate("rabbitmq", { ...REJECTING, count: 15_000 }, RASCAL, 2),
+  "rabbitmq:reject:node": () =>
+    rate("rabbitmq", { ...REJECTING, node: true, count: 15_000 }, RASCAL, 2),
   "rabbitmq:prefetch": () =>
     rate(
       "rabbitmq",
