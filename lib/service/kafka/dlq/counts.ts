@@ -9,7 +9,6 @@ import type { Connection } from "../client/connection.ts";
 import { fetchFrom, hasTopic } from "../client/fetch.ts";
 import { nameOf, type Watermarks, watermarksOf } from "../client/log.ts";
 import { type Commit, stillTrue } from "../receive/commits.ts";
-import type { Range } from "../receive/progress.ts";
 import { isRetryTopic, retryTopics } from "../receive/retry-topics.ts";
 import { describeGroup } from "./group.ts";
 
@@ -62,11 +61,10 @@ async function unsettledIn(
   commit?: Commit,
 ): Promise<number> {
   const { start, end } = watermarks;
-  // With no commit, or one from a longer log, a receiver reads it all.
-  const holds = commit && (commit.settled.at(-1)?.[1] ?? commit.offset) <= end;
-  const settled: Range[] = holds ? commit.settled : [];
-  const first = holds ? Math.max(commit.offset, start) : start;
-  if (first === end) return 0;
+  // With no commit, a receiver reads it all.
+  const { offset: committed = start, settled = [] } = commit ?? {};
+  const first = Math.max(committed, start);
+  if (first >= end) return 0;
 
   // A batch that can't be read is a backlog too, and its offsets count.
   const fetched = await fetchFrom(cluster, watermarks, first, READ_BYTES)

@@ -23,7 +23,8 @@ export async function retryTopicsInUse(
 ): Promise<string[]> {
   const deadline = Date.now() + (wasHereFirst ? PATIENCE_MS : 0);
   for (;;) {
-    const topics = (await topicsOf(admin, group)).filter((t) => t !== source);
+    const members = await membersOf(admin, group);
+    const topics = members.flat().filter((topic) => topic !== source);
     const other = topics.find((topic) => !isRetryTopic(group, topic));
     if (!other) return topics;
     if (signal.aborted || Date.now() >= deadline) {
@@ -36,12 +37,14 @@ export async function retryTopicsInUse(
   }
 }
 
-async function topicsOf(admin: Admin, group: string): Promise<string[]> {
+/** The topics of each member. During a rebalance Kafka gives none. */
+export async function membersOf(
+  admin: Admin,
+  group: string,
+): Promise<string[][]> {
   const { groups } = await admin.describeGroups([group]);
   const { MemberMetadata } = kafkajs.AssignerProtocol;
-  return groups[0].members
-    .filter(({ memberMetadata }) => memberMetadata.length > 0) // Mid-rebalance.
-    .flatMap(({ memberMetadata }) =>
-      MemberMetadata.decode(memberMetadata)!.topics
-    );
+  return groups[0].members.map(({ memberMetadata: bytes }) =>
+    bytes.length > 0 ? MemberMetadata.decode(bytes)!.topics : []
+  );
 }

@@ -3,14 +3,11 @@
 // What `status` counts on Kafka: the source's backlog, receivers and retries.
 
 import { assertEquals, assertRejects } from "@std/assert";
-import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import { range, testOn, until } from "../../../../compose/harness/place.ts";
 import {
   createPartitioner,
   rawKafka,
 } from "../../../../compose/harness/raw.ts";
-import { Connection } from "../../kafka/client/connection.ts";
-import { letterStore } from "../../kafka/dlq/dead-letters.ts";
 import { DeferMessageAction, DontAckAction } from "../../pump.ts";
 import { named, write } from "./records.ts";
 
@@ -22,13 +19,7 @@ function test(name, body) {
   });
 }
 
-async function sourceOf(place, more = {}) {
-  const kafka = await Connection.open(place.options);
-  const { signal } = new AbortController();
-  const name = { topic: place.topic, log: memoryLog(), signal, ...more };
-  const counting = letterStore(kafka, name, name).counts();
-  return (await counting.finally(() => kafka.close())).source;
-}
+const sourceOf = async (place, more) => (await place.dlq(more).status()).source;
 
 const stuckAt = (stuck) => ({ body }) => {
   if (body === stuck) throw new DontAckAction();
