@@ -83,7 +83,7 @@ export class Membership {
   async start(): Promise<void> {
     this.#heartbeats = setInterval(() => {
       if (this.#generation.heartbeatAt) this.#heartbeat();
-      setImmediate(() => this.isAlive()); // Once waiting answers have been read.
+      setImmediate(() => this.#endIfLapsed()); // After any waiting answer.
     }, this.#config.heartbeatInterval);
     await this.cluster.connect();
     await this.#join();
@@ -110,16 +110,17 @@ export class Membership {
     else this.#session.lose(explain(error));
   };
 
-  /** Ends the session if Kafka may have given our partitions to another. */
-  isAlive(): boolean {
-    const { heartbeatAt = Infinity } = this.#generation;
-    const timeout = this.#config.sessionTimeout!;
-    if (Date.now() - heartbeatAt < timeout) return true;
-    const text = `no heartbeat got through in ${timeout / 1000} s, so ` +
-      "another receiver may have our partitions. Either Kafka stalled, or a " +
-      "handler blocked this process";
-    this.#session.lose(new Error(text));
-    return false;
+  /** Whether it is too long since a heartbeat got through to start a handler. */
+  get isOverdue(): boolean {
+    const { heartbeatInterval, sessionTimeout } = this.#config;
+    return this.#silence >= Math.min(2 * heartbeatInterval!, sessionTimeout!);
+  }
+
+  /** Waits for a heartbeat, and resolves with whether we are still a member. */
+  async catchUp(): Promise<boolean> {
+    const { signal } = this.#generation.ending;
+    while (this.isOverdue && !signal.aborted) await sleep(10);
+    return !signal.aborted;
   }
 
   async commit(
@@ -184,6 +185,19 @@ export class Membership {
       if (!hasCode(error, /REBALANCE_IN_PROGRESS/)) return; // That one counts.
     }
     generation.heartbeatAt = sentAt;
+  }
+
+  get #silence(): number {
+    return Date.now() - (this.#generation.heartbeatAt ?? Infinity);
+  }
+
+  #endIfLapsed(): void {
+    const timeout = this.#config.sessionTimeout!;
+    if (this.#silence < timeout) return;
+    const text = `no heartbeat got through in ${timeout / 1000} s, so ` +
+      "another receiver may have our partitions. Either Kafka stalled, or a " +
+      "handler blocked this process";
+    this.#session.lose(new Error(text));
   }
 
   async #fetchFrom(node: number, signal: AbortSignal): Promise<void> {

@@ -137,13 +137,14 @@ export class GroupConsumer implements Member {
 
   #open(commits: Commit[]): Partition {
     const { topic, concurrency, handle } = this.#reading;
+    const { membership } = this;
     const [name, retry] = [nameOf(commits[0]), commits[0].topic !== topic];
     const delay = retry ? delayOf(commits[0].topic) : 0;
     const partition: Partition = new Partition(commits, delay, (record) => {
       // One at a time, a whole partition keeps its order. Otherwise a key does.
       const lane = concurrency === 1 ? name : record.keyText();
       this.#lanes!.add(lane, async (redeliveries, signal) => {
-        if (!this.membership.isAlive()) return false;
+        if (membership.isOverdue && !await membership.catchUp()) return false;
         const settled = await handle(partition, record, redeliveries, signal);
         if (settled) partition.settle(record);
         return settled;
@@ -155,17 +156,15 @@ export class GroupConsumer implements Member {
   /** Waits for the handlers that are running, commits, and forgets the rest. */
   async #letGo(): Promise<void> {
     const { partitions } = this.#assignment;
+    const { former } = this.#reading;
     for (const partition of partitions) partition.close();
     await this.#lanes?.close();
     await this.#commit();
     for (const partition of partitions) {
       const { committed, moved } = partition;
       const uncommitted = moved ? partition.toCommit() : undefined;
-      if (committed < 0) this.#reading.former.delete(nameOf(partition));
-      else {this.#reading.former.set(nameOf(partition), {
-          committed,
-          uncommitted,
-        });}
+      if (committed < 0) former.delete(nameOf(partition));
+      else former.set(nameOf(partition), { committed, uncommitted });
     }
     this.#assignment = new Assignment([], this.#reading);
   }
