@@ -15,6 +15,8 @@ export interface Proxy {
   stalled: boolean;
   /** Sees each chunk of a request, and may return another in its place. */
   onRequest(chunk: Buffer, socket: Socket): Buffer | undefined;
+  /** Sees each chunk of an answer, and may change it. */
+  onAnswer(chunk: Buffer): void;
   reset(): void;
 }
 
@@ -28,6 +30,7 @@ export async function proxied(
     sockets: [],
     stalled: false,
     onRequest: () => undefined,
+    onAnswer: () => {},
     reset: () => accepted.forEach((socket) => socket.resetAndDestroy()),
   };
   const accepted = new Set<Socket>();
@@ -37,7 +40,10 @@ export async function proxied(
     client.on("data", (chunk: Buffer) => {
       if (!proxy.stalled) broker.write(proxy.onRequest(chunk, client) ?? chunk);
     });
-    broker.on("data", (chunk) => proxy.stalled || client.write(chunk));
+    broker.on("data", (chunk: Buffer) => {
+      proxy.onAnswer(chunk);
+      if (!proxy.stalled) client.write(chunk);
+    });
     client.on("end", () => proxy.stalled || broker.end());
     broker.on("close", () => proxy.stalled || client.end());
     client.on("close", () => accepted.delete(client) && broker.destroy());

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 
-// Writes many records with a plain producer, and makes a topic afresh.
+// Writes many records with a plain producer, makes a topic afresh, and looks
+// at a group.
 
-import type { FetchOffsetsPartition, Message } from "kafkajs";
+import type { Admin, FetchOffsetsPartition, Message } from "kafkajs";
 import { Client } from "../../kafka/client/client.ts";
 import { type Place, range } from "../../../../compose/harness/place.ts";
 import { type RawKafka, rawKafka } from "../../../../compose/harness/raw.ts";
@@ -32,11 +33,12 @@ export async function writeBatch(
   { options }: Place,
   topic: string,
   messages: Message[],
+  { partition = 0 } = {},
 ): Promise<void> {
   const client = new Client({ ...options, brokers: options.brokers! });
   const cluster = client.createCluster({});
   await cluster.connect();
-  const topicData = [{ topic, partitions: [{ partition: 0, messages }] }];
+  const topicData = [{ topic, partitions: [{ partition, messages }] }];
   await Object(cluster).brokerPool.seedBroker.produce({
     topicData,
     compression: 1,
@@ -83,4 +85,9 @@ export async function commit(
     { topic, partition: 0, offset: `${offset}`, metadata },
   ]);
   await consumer.disconnect();
+}
+
+export async function members(admin: Admin, group: string): Promise<string[]> {
+  const { groups } = await admin.describeGroups([group]);
+  return groups[0].members.map(({ memberId }) => memberId);
 }

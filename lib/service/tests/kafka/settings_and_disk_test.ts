@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// What needs a Kafka of our own: logins, TLS, a quick cleaner and a lost log.
+// A broker's settings and its disk: logins, TLS, limits, compaction and damage.
 
 import { execFileSync } from "node:child_process";
 import { readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -62,6 +62,7 @@ Deno.test.beforeAll(async () => {
     "ssl.truststore.location": "keys.p12",
     "ssl.truststore.password": "secret",
     "quota.window.num": "2",
+    "offset.metadata.max.bytes": "200",
     "log.cleaner.backoff.ms": "100",
     "log.cleaner.dedupe.buffer.size": `${2 ** 22}`,
   };
@@ -259,34 +260,67 @@ test("a batch with a flipped byte is refused", async (place, raw) => {
   await assertRejects(() => place.dlq().list(), Error, said(`${topic}.dlq`));
 });
 
-test("calls on letters wait out a byte-rate quota", async (place, raw) => {
-  const { topic } = place;
-  const [java, ...jvm] = await javaFor("kafka", "-XX:TieredStopAtLevel=1");
-  execFileSync(java, [
-    ...[
-      ...jvm,
-      "kafka.admin.ConfigCommand",
-      "--bootstrap-server",
-      broker.where,
-    ],
-    ...["--alter", "--entity-type", "clients", "--entity-name", topic],
-    ...["--add-config", "consumer_byte_rate=100000"],
-  ], { stdio: "pipe" });
-  await raw.create(`${topic}.dlq`, {}, { numPartitions: 1 });
-  await write(place, `${topic}.dlq`, named("x".repeat(10_000), 15), {
-    batch: 1,
-  });
-
-  let throttled = 0;
-  function socketFactory({ host, port, onConnect }) {
-    const EMPTY_FETCH_BYTES = 22;
-    return createConnection({ host, port }, onConnect).on("data", (answer) => {
-      if (answer.length === EMPTY_FETCH_BYTES) throttled++;
+test(
+  "a receiver, and calls on letters, wait out a byte-rate quota",
+  async (place, raw) => {
+    const { topic } = place;
+    const [java, ...jvm] = await javaFor("kafka", "-XX:TieredStopAtLevel=1");
+    execFileSync(java, [
+      ...[
+        ...jvm,
+        "kafka.admin.ConfigCommand",
+        "--bootstrap-server",
+        broker.where,
+      ],
+      ...["--alter", "--entity-type", "clients", "--entity-name", topic],
+      ...["--add-config", "consumer_byte_rate=100000"],
+    ], { stdio: "pipe" });
+    await raw.create(`${topic}.dlq`, {}, { numPartitions: 1 });
+    await write(place, `${topic}.dlq`, named("x".repeat(10_000), 15), {
+      batch: 1,
     });
-  }
-  const via = await place.connect({ clientId: topic, socketFactory });
-  const dlq = via.deadLetters({ topic, log: memoryLog() });
-  assertEquals((await dlq.list()).length, 15);
-  assertEquals(await dlq.replay(), 15);
-  assert(throttled > 0);
-});
+
+    let throttled = 0;
+    function socketFactory({ host, port, onConnect }) {
+      const EMPTY_FETCH_BYTES = 22;
+      return createConnection({ host, port }, onConnect).on(
+        "data",
+        (answer) => {
+          if (answer.length === EMPTY_FETCH_BYTES) throttled++;
+        },
+      );
+    }
+    const via = await place.connect({ clientId: topic, socketFactory });
+    const dlq = via.deadLetters({ topic, log: memoryLog() });
+    assertEquals((await dlq.list()).length, 15);
+    assertEquals(await dlq.replay(), 15);
+    assert(throttled > 0);
+
+    throttled = 0;
+    const receiver = await place.listen(() => {}, { via });
+    await receiver.sees(15);
+    assert(throttled > 0);
+    assertEquals(receiver.seen.length, 15);
+    assertEquals(receiver.lines.filter((line) => /^reconn/.test(line)), []);
+  },
+);
+
+test(
+  "metadata that is too large is left out, and the log says so",
+  async (place, raw) => {
+    const { topic } = place;
+    await raw.create(topic, {}, { numPartitions: 1 });
+    await write(place, topic, range(200).map(String), { batch: 200 });
+    let stuck = true;
+    const receiver = await place.listen(({ body }) => {
+      if (stuck && body > 10 && body % 2) throw new DontAckAction();
+    }, { concurrency: 100 });
+    const committed = (offset) => async () =>
+      (await commitOf(raw, topic, topic)).offset === offset;
+    await receiver.logs(/Raise the brokers' offset.metadata.max.bytes/);
+    await until("the commit", committed("10"));
+    stuck = false;
+    await until("the last commit", committed("200"));
+    assertEquals(receiver.lines.filter((line) => /^reconn/.test(line)), []);
+  },
+);
