@@ -3,6 +3,7 @@
 // Counts messages, with no lock and no publishing.
 
 import type { ChannelModel, Replies } from "amqplib";
+import { errorText } from "../../report.ts";
 import {
   type Counts,
   MAX_DELAY,
@@ -55,18 +56,23 @@ export async function countOf(
   const message = await within(LEADER_MS, getting).catch((cause) => {
     // So says the leader of a queue that has a single active consumer.
     if (codeOf(cause) === RESOURCE_LOCKED) return false as const;
-    throw codeOf(cause) ? cause : new NoLeaderError(queue, cause);
+    throw codeOf(cause) ? cause : noLeader(queue);
   });
   if (!message) return await find(connection, queue);
   // It had only just come, or its leader had. It has gone back to its place.
   return { ...found, messageCount: message.fields.messageCount + 1 };
 }
 
-export class NoLeaderError extends Error {
-  constructor(queue: string, cause: unknown) {
-    const remedy = "check that most of its nodes are up, and try again";
-    super(`can't count ${queue}, as no leader answers: ${remedy}`, { cause });
-  }
+/** RabbitMQ may answer that `get` by closing the connection. */
+export function explainNoLeader(error: unknown): never {
+  const refusal = /Cannot get a message from queue 'queue '(.*)' in vhost/;
+  const queue = errorText(error).match(refusal)?.[1];
+  throw queue ? noLeader(queue) : error;
+}
+
+function noLeader(queue: string): Error {
+  const remedy = "check that most of its nodes are up, and try again";
+  return new Error(`can't count ${queue}, as it has no leader: ${remedy}`);
 }
 
 /** The source and its wait queues. */
@@ -76,29 +82,37 @@ export async function countAround(
   delays?: readonly number[],
 ): Promise<Counts> {
   const { messageCount: backlog = 0, consumerCount: receivers = 0 } =
-    await countOf(connection, topic) ?? {};
+    await countIfAllowed(connection, topic) ?? {};
   const toAsk = [...new Set([...delays ?? ROUND, ...steps()])];
-  const found: number[] = [];
+  const waiting: Waiting[] = [];
   async function askInTurn(): Promise<void> {
     while (toAsk.length > 0) {
       const delay = toAsk.pop()!;
-      try {
-        if (await find(connection, waitQueueOf(topic, delay))) {
-          found.push(delay);
-        }
-      } catch (error) {
-        // Newer brokers hide a queue on which the user has no permission.
-        if (codeOf(error) !== ACCESS_REFUSED) throw error;
-      }
+      const name = waitQueueOf(topic, delay);
+      const queue = await countIfAllowed(connection, name);
+      if (queue) waiting.push({ delay, count: queue.messageCount });
     }
   }
   await Promise.all(Array.from({ length: ASKED_TOGETHER }, askInTurn));
-
-  const waiting: Waiting[] = [];
-  for (const delay of found.sort((a, b) => a - b)) {
-    const queue = await countOf(connection, waitQueueOf(topic, delay));
-    waiting.push({ delay, count: queue?.messageCount ?? 0 });
-  }
+  waiting.sort((a, b) => a.delay - b.delay);
   const counts = { source: { backlog, receivers }, waiting };
   return delays ? counts : { ...counts, delaysGuessed: true };
+}
+
+/**
+ * Whoever is on call may be allowed to read only the DLQ. We then can't check a
+ * zero, and newer brokers hide the queue altogether.
+ */
+function countIfAllowed(
+  connection: ChannelModel,
+  queue: string,
+): Promise<Replies.AssertQueue | undefined> {
+  return countOf(connection, queue).catch((error) => {
+    if (codeOf(error) !== ACCESS_REFUSED) throw error;
+    return find(connection, queue).catch(unlessHidden);
+  });
+}
+
+function unlessHidden(error: unknown): undefined {
+  if (codeOf(error) !== ACCESS_REFUSED) throw error;
 }

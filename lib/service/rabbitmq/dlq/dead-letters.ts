@@ -7,90 +7,105 @@ import { type Counts, dlqOf } from "../../transport/contract.ts";
 import { type LetterStore, runToEnd } from "../../transport/dead-letters.ts";
 import { MissingDlqError, missingNotice } from "../../transport/missing-dlq.ts";
 import type { Named } from "../../transport/options.ts";
-import { noop, stayConnected } from "../../transport/session.ts";
+import {
+  noop,
+  type Session,
+  sleep,
+  stayConnected,
+} from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
-import { DlqAccess } from "./access.ts";
-import type { Task } from "./pass.ts";
-import { DlqWatch } from "./watch.ts";
 import { ReconnectingBroker } from "../client/errors.ts";
-import { find, provision, sourceQueue } from "../client/queues.ts";
-import { countAround, countOf } from "./counts.ts";
+import { typeOf } from "../client/inspect.ts";
+import type { Link } from "../client/link.ts";
+import { find } from "../client/queues.ts";
+import { type Access, ask } from "./access.ts";
+import { countAround, countOf, explainNoLeader } from "./counts.ts";
+import { DlqLock } from "./lock.ts";
+import { makePass, type Task } from "./pass.ts";
+import { startWatch } from "./watch.ts";
 
 export function letterStore(rabbit: Connection, named: Named): LetterStore {
   const { topic, delays, log, signal } = named;
   const dlq = dlqOf(topic);
   const missing = { broker: rabbit.name, topic, dlq };
 
-  const watch: LetterStore["watch"] = (show) => {
-    const broker = new ReconnectingBroker(rabbit.name);
-    const notice = missingNotice(missing, log);
-    return stayConnected(
-      broker,
-      { queue: dlq, log, signal },
-      async (session) => {
-        const access = await DlqAccess.open(rabbit, session, named);
-        await new DlqWatch(session, access, named, show).start(notice);
-        broker.hasWorked = true;
-      },
-    );
-  };
+  const connect = async (session: Session): Promise<ChannelModel> =>
+    (await rabbit.linkFor(session)).opened;
+
+  async function accessTo(
+    session: Session,
+    connection: ChannelModel,
+  ): Promise<Access> {
+    let link: Promise<Link> | undefined;
+    const publishing = (): Promise<Link> => link ??= rabbit.linkFor(session);
+    const type = await typeOf(connection, dlq);
+    return { topic, dlq, type, log, session, connection, publishing };
+  }
+
+  /** Runs a job that has an end, on a DLQ that exists. */
+  function run(
+    job: (session: Session, connection: ChannelModel) => Promise<unknown>,
+  ): Promise<void> {
+    async function open(session: Session): Promise<void> {
+      const connection = await connect(session);
+      if (!await find(connection, dlq)) throw new MissingDlqError(missing);
+      await job(session, connection);
+    }
+    return runToEnd(rabbit, signal, (session) => ask(session, open(session)))
+      .catch(explainNoLeader);
+  }
 
   /** Resolves with how many letters it has removed. */
-  async function makePass(task: Task): Promise<number> {
+  async function carryOut(task: Task): Promise<number> {
     let removed = 0;
-    await runToEnd(rabbit, signal, async (session) => {
-      const access = await DlqAccess.open(rabbit, session, named);
-      await access.ask(needDlq(access.connection));
-      const { pass, letters } = await access.ask(
-        access.prepare(task, { knocks: !task.removes }),
-      );
-      if (task.replayOf && letters > 0) {
-        await access.ask(provideSource(access.connection));
-      }
-      await session.work(() => pass.run().catch(session.lose));
-      removed = pass.removed;
+    await run(async (session, connection) => {
+      await countOf(connection, dlq); // With no leader, the lock may hang.
+      const access = await accessTo(session, connection);
+      const lock = new DlqLock(access, task.removes ? "ping" : "make way");
+      await session.work(async () => {
+        removed = await makePass(access, lock, task);
+      });
     });
     return removed;
   }
 
-  async function needDlq(connection: ChannelModel): Promise<void> {
-    if (!await find(connection, dlq)) throw new MissingDlqError(missing);
-  }
-
-  async function provideSource(connection: ChannelModel): Promise<void> {
-    if (await find(connection, topic)) return;
-    await provision(connection, [sourceQueue(topic)]);
-    log.info(`created the queue ${topic}`);
-  }
-
-  async function ask<T>(
-    question: (connection: ChannelModel) => Promise<T>,
-  ): Promise<T> {
-    let answer: T;
-    await runToEnd(rabbit, signal, async (session) => {
-      const access = await DlqAccess.open(rabbit, session, named);
-      answer = await access.ask(question(access.connection));
-    });
-    signal.throwIfAborted();
-    return answer!;
-  }
-
   async function counts(): Promise<Counts> {
-    const around = await ask(async (connection) => {
-      await needDlq(connection);
-      return await countAround(connection, topic, delays);
+    let counts!: Counts;
+    await run(async (_, connection) => {
+      counts = await countAround(connection, topic, delays);
     });
-    const queue = await ask((each) => countOf(each, dlq)).catch(noop);
-    if (!queue || queue.consumerCount > 0) return around;
-    return { ...around, letters: queue.messageCount };
+    // On a connection of its own, since a DLQ with no leader closes that.
+    await run(async (_, connection) => {
+      const queue = await countOf(connection, dlq);
+      if (queue?.consumerCount === 0) counts.letters = queue.messageCount;
+    }).catch(noop);
+    signal.throwIfAborted();
+    return counts;
   }
+
+  const watch: LetterStore["watch"] = (show) => {
+    const broker = new ReconnectingBroker(rabbit.name);
+    const notice = missingNotice(missing, log);
+    async function open(session: Session): Promise<void> {
+      const connection = await connect(session);
+      while (!await countOf(connection, dlq)) {
+        await session.work(notice);
+        await sleep(250, session.signal);
+        session.signal.throwIfAborted();
+      }
+      await startWatch(await accessTo(session, connection), show);
+      broker.hasWorked = true;
+    }
+    const listener = { queue: dlq, log, signal };
+    return stayConnected(broker, listener, (each) => ask(each, open(each)));
+  };
 
   return {
     ...named,
     dlq,
     watch,
     counts,
-    look: async (pass) => void await makePass({ pass }),
-    remove: (pass, replayOf) => makePass({ pass, removes: true, replayOf }),
+    look: async (pass) => void await carryOut(pass),
+    remove: (pass, replayOf) => carryOut({ ...pass, removes: true, replayOf }),
   };
 }

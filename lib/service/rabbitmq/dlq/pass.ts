@@ -1,263 +1,210 @@
 // SPDX-License-Identifier: MIT
 
-// One pass over the letters that are in a DLQ.
+// One pass over the letters that are in a DLQ, a batch at a time.
 //
-// RabbitMQ can't browse a queue: to see a letter, we must take it. A classic
-// queue takes it back unharmed. A quorum queue counts that as a delivery, and a
-// policy that we can't read may drop the letter after a few. So there we renew
-// each letter that stays: copy it to the back, then ack it. Once all have gone
-// round, they are in their old order. We hold two hands at most, which is all
-// that a kill can wear, and the next pass renews those first.
+// RabbitMQ can't browse a queue: to see a letter, we must take it. A quorum
+// queue counts giving it back as a delivery, and a policy that we can't read may
+// drop the letter after a few. So we renew each letter that stays: copy it to
+// the back, then ack it. Once one has gone round all must follow, and then they
+// are in their old order.
+//
+// A classic queue takes letters back unharmed, so a look there only holds them.
+// A removal can't, since every letter that is held makes each ack slower.
 
-import type { Message } from "amqplib";
 import type { Envelope } from "../../envelope.ts";
-import { errorText, type Log } from "../../report.ts";
-import { dlqOf } from "../../transport/contract.ts";
 import type { Pass } from "../../transport/dead-letters.ts";
-import { noop, type Session } from "../../transport/session.ts";
+import { noop } from "../../transport/session.ts";
 import { NackedError } from "../client/confirms.ts";
-import { BusyError } from "./lock.ts";
-import type { DlqReader } from "./reader.ts";
-import type { DlqWriter } from "./writer.ts";
-import { Letter, withRoute } from "./letter.ts";
-import { unlessStalled } from "../client/link.ts";
+import { find, provision, sourceQueue } from "../client/queues.ts";
+import { type Access, ask, FINISH_MS } from "./access.ts";
+import { Letter, RENEWED_BY, withRoute } from "./letter.ts";
+import type { DlqLock } from "./lock.ts";
+import { checkMayPublish, store } from "./publish.ts";
+import { Reader } from "./reader.ts";
 
-const HAND = 200;
-/** A hand that takes longer to choose from is too much to risk on a kill. */
-const QUICK_MS = 100;
-/** How long a pass that has been told to stop waits for each answer. */
-const STALL_MS = 10_000;
+const BATCH = 200;
 
-export interface Task {
-  pass: Pass;
-  /** Without it the pass only looks, and chooses nothing. */
+export interface Task extends Pass {
+  /** Without it the pass only looks. */
   removes?: boolean;
   replayOf?: (letter: Envelope) => Envelope;
 }
 
-export interface Tools {
-  session: Session;
-  topic: string;
-  log: Log;
-  reader: DlqReader;
-  /** There is one if the pass renews or replays. */
-  writer?: DlqWriter;
-  renews: boolean;
+/** Resolves with how many letters it has removed. A failure ends the session. */
+export async function makePass(
+  access: Access,
+  lock: DlqLock,
+  task: Task,
+): Promise<number> {
+  const first = new DlqPass(access, task, { mayPostpone: true });
+  await first.run(lock).catch(access.session.lose);
+  if (!first.postponed) return first.removed;
+  const second = new DlqPass(access, task, { mayPostpone: false });
+  await second.run(lock).catch(access.session.lose);
+  return second.removed;
 }
 
-/** The letters whose copies were not stored, and why. */
-type Failures = Map<Letter, unknown>;
-
-export class DlqPass {
+class DlqPass {
   removed = 0;
+  /** It only renews the letters, and leaves its task to a second pass. */
+  postponed = false;
+  readonly #access: Access;
   readonly #task: Task;
-  readonly #tools: Tools;
-  readonly #dlq: string;
-  /** Once a letter has gone round, the rest must follow to keep the order. */
-  #state: "in place" | "going round" | "finishing" = "in place";
-  #handSize = HAND;
-  #offered = 0;
-  /** Letters of this hand that are to be purged, or whose copies are stored. */
-  readonly #toAck: Letter[] = [];
+  readonly #renews: boolean;
+  readonly #id = crypto.randomUUID().slice(0, 13);
+  #mayPostpone: boolean;
+  #reader!: Reader;
+  /** Letters that have been taken, and not yet dealt with. */
+  readonly #taken: Letter[] = [];
+  /** Of the letters that were there at first, how many are yet to be taken. */
+  #left = 0;
+  /** How many messages it has taken that were not there at first. */
+  #skipped = 0;
+  #state: "in place" | "going round" | "stopping" = "in place";
 
-  constructor(task: Task, tools: Tools) {
+  constructor(access: Access, task: Task, options: { mayPostpone: boolean }) {
+    this.#access = access;
     this.#task = task;
-    this.#tools = tools;
-    this.#dlq = dlqOf(tools.topic);
-    // Here we hold letters while the caller's condition runs, however slow.
-    if (task.removes && task.pass.filtered) this.#handSize = 1;
+    const isQuorum = access.type === "quorum";
+    // A purge with no filter keeps nothing, so it works during an alarm too.
+    this.#renews = task.removes ? task.filtered || !!task.replayOf : isQuorum;
+    this.#mayPostpone = options.mayPostpone && isQuorum && task.filtered;
   }
 
-  async run(): Promise<void> {
-    const { reader } = this.#tools;
+  async run(lock: DlqLock): Promise<void> {
+    const { dlq, session, log } = this.#access;
+    await ask(session, this.#prepare(lock));
+    // A look shows a batch once it is acked, so a crash there repeats nothing.
+    let toShow: Letter[] = [];
     try {
-      if (this.#wantsMore()) {
-        await this.#ask(reader.readAhead(this.#nextSize()));
+      while (this.#left + this.#taken.length > 0) {
+        if (this.#state === "in place" && !this.#wantsMore()) break;
+        if (this.#taken.length === 0) await this.#take(this.#batchSize());
+        const batch = this.#taken.splice(0, BATCH);
+        if (this.#task.removes) await this.#removeFrom(batch);
+        else {
+          await this.#choose(toShow);
+          await this.#keep(batch);
+          toShow = batch;
+        }
       }
-      for (const letters of this.#hands()) {
-        if (this.#task.removes) await this.#removeFrom(letters);
-        else await this.#lookAt(letters);
-        if (!this.#wantsMore() && this.#mayLeave([])) break;
-        await this.#ask(reader.readAhead(this.#nextSize()));
-      }
+      await ask(session, this.#reader.checkAlone(), FINISH_MS);
     } catch (error) {
-      if (error instanceof BusyError) await this.#makeWay();
+      if (this.#state !== "in place") log.warn(`${dlq} may be out of order`);
       throw error;
     } finally {
-      await this.#ask(reader.close()).catch(noop);
+      await ask(session, this.#reader.close(), FINISH_MS).catch(noop);
     }
+    await this.#choose(toShow);
   }
 
-  /** Yields hands for as long as the reader has one ready. */
-  *#hands(): Generator<Letter[]> {
-    const { reader, topic } = this.#tools;
-    for (let hand = reader.nextHand(); hand; hand = reader.nextHand()) {
-      yield hand.map((message) => new Letter(topic, message));
-    }
-  }
-
-  /** Renews first, so that whatever the caller does can't wear these letters. */
-  async #lookAt(letters: Letter[]): Promise<void> {
-    const { limit, filtered } = this.#task.pass;
-    const isLast = !filtered && this.#offered + letters.length >= limit;
-    await this.#settle([], letters, isLast);
-    for (const letter of letters) await this.#choose(letter);
-  }
-
-  async #removeFrom(letters: Letter[]): Promise<void> {
-    const [leaving, staying]: Letter[][] = [[], []];
-    const started = Date.now();
-    for (const letter of letters) {
-      (await this.#choose(letter) ? leaving : staying).push(letter);
-    }
-    const quick = Date.now() - started < QUICK_MS;
-    this.#handSize = quick
-      ? Math.min(2 * this.#handSize, HAND)
-      : Math.ceil(this.#handSize / 4);
-    await this.#settle(leaving, staying, false);
-  }
-
-  async #choose(letter: Letter): Promise<boolean> {
-    if (!this.#wantsMore()) return false;
-    this.#offered++;
-    try {
-      return await this.#task.pass.choose(letter.shown());
-    } catch (error) {
-      this.#tools.session.fail(error); // The letters are put in order first.
-      return false;
-    }
-  }
-
-  /** Stores the copies of one hand while the next arrives, and then acks it. */
-  async #settle(
-    leaving: Letter[],
-    staying: Letter[],
-    isLast: boolean,
-  ): Promise<void> {
-    const { reader } = this.#tools;
-    const ends = (): boolean =>
-      (isLast || !this.#wantsMore()) && this.#mayLeave(staying);
-    const reading = ends() ? undefined : reader.readAhead(this.#nextSize());
-    const read = Promise.allSettled([reading]);
-
-    try {
-      const refused = await this.#remove(leaving);
-      this.removed += leaving.length - refused.length;
-      staying = [...refused, ...staying];
-      if (this.#tools.renews && !ends()) await this.#renewAll(staying, read);
-    } finally {
-      await this.#ask(read);
-      await this.#ack();
-    }
-    await reading;
-  }
-
-  /** Resolves with the letters that must stay, since their replay failed. */
-  async #remove(letters: Letter[]): Promise<Letter[]> {
+  /** It takes no letter until it is alone, and can publish what it must. */
+  async #prepare(lock: DlqLock): Promise<void> {
+    const { topic, connection, log } = this.#access;
     const { replayOf } = this.#task;
-    const { session, topic } = this.#tools;
-    if (!replayOf || letters.length === 0) {
-      this.#toAck.push(...letters);
-      return [];
+    const { letters, deadConsumers } = await lock.claim();
+    if (this.#renews) await checkMayPublish(this.#access);
+    if (replayOf && letters > 0 && !await find(connection, topic)) {
+      await provision(connection, [sourceQueue(topic)]);
+      log.info(`created the queue ${topic}`);
     }
-    const copies = letters.map((letter) => withRoute(replayOf(letter.shown())));
-    const failed = await this.#store(topic, letters, copies);
-    const [error] = failed.values();
-    if (error) session.lose(notStored(topic, error));
-    return [...failed.keys()];
+    this.#reader = await Reader.open(this.#access, deadConsumers);
+    this.#left = letters;
   }
 
-  /** If the DLQ is full, it makes room once the hand being `read` has come. */
-  async #renewAll(letters: Letter[], read: Promise<unknown>): Promise<void> {
-    while (letters.length > 0) {
-      this.#noteGoingRound();
-      const failed = await this.#renew(letters);
-      if (failed.size === 0) return;
-      const errors = [...failed.values()];
-      const other = errors.find((error) => !(error instanceof NackedError));
-      if (other) throw notStored(this.#dlq, other);
-      await this.#ask(read);
-      const madeRoom = await this.#ask(this.#tools.reader.makeRoom(HAND));
-      if (!madeRoom) throw notStored(this.#dlq, errors[0]);
-      letters = [...failed.keys()];
+  #batchSize(): number {
+    const wanted = this.#takesOldest()
+      ? this.#task.limit - this.removed
+      : BATCH;
+    return Math.min(BATCH, wanted, Math.max(this.#left, this.#skipped));
+  }
+
+  /** Resolves with whether the DLQ had anything to give. */
+  async #take(size: number): Promise<boolean> {
+    const { topic, session } = this.#access;
+    const messages = await ask(session, this.#reader.take(size), FINISH_MS);
+    for (const message of messages) {
+      // With a high priority, one that we have renewed can jump the queue.
+      const isRenewed = message.properties.headers?.[RENEWED_BY] === this.#id;
+      if (isRenewed || this.#left === 0) this.#skipped++;
+      else {
+        this.#taken.push(new Letter(topic, message));
+        this.#left--;
+      }
     }
+    if (messages.length < size) this.#left = 0; // The rest may have expired.
+    return messages.length > 0;
   }
 
-  #renew(letters: Letter[]): Promise<Failures> {
-    const { mark } = this.#tools.reader;
-    const copies = letters.map((letter) => letter.renewed(mark));
-    return this.#store(this.#dlq, letters, copies);
-  }
-
-  async #store(
-    queue: string,
-    letters: Letter[],
-    copies: Envelope[],
-  ): Promise<Failures> {
-    const renewing = queue === this.#dlq;
-    const storing = this.#tools.writer!.store(queue, copies, { renewing });
-    const failed: Failures = new Map();
-    for (const [i, result] of (await this.#ask(storing)).entries()) {
-      if (result.status === "fulfilled") this.#toAck.push(letters[i]);
-      else failed.set(letters[i], result.reason);
+  /** Resolves with the letters that are to leave the DLQ. */
+  async #choose(batch: Letter[]): Promise<Set<Letter>> {
+    const chosen = new Set<Letter>();
+    try {
+      for (const letter of batch) {
+        // At Ctrl-C, a batch that leaves whole spares the rest going round.
+        if (!this.#wantsMore() && !this.#takesOldest()) break;
+        if (await this.#task.choose(letter.shown())) chosen.add(letter);
+      }
+    } catch (error) {
+      this.#access.session.fail(error); // The letters are put in order first.
     }
-    return failed;
+    return chosen;
   }
 
-  #ack(): Promise<void> {
-    const messages = this.#toAck.splice(0).map(({ message }) => message);
-    return this.#ask(this.#tools.reader.ack(messages));
-  }
-
-  /** Another reader has come. Letters that are worn must not simply go back. */
-  async #makeWay(): Promise<void> {
-    if (!this.#tools.renews) return;
-    for (const letters of this.#hands()) {
-      if (!letters.some(({ message }) => isWorn(message))) continue;
-      await this.#renew(letters);
-      await this.#ack();
+  async #removeFrom(batch: Letter[]): Promise<void> {
+    const { topic, session } = this.#access;
+    const { replayOf } = this.#task;
+    // We hold these while the caller's condition runs, and it may crash. So if
+    // the first batch has used up a delivery, we renew them all beforehand.
+    if (this.#mayPostpone) this.postponed = batch.some(isRedelivered);
+    this.#mayPostpone = false;
+    const leaving = await this.#choose(batch);
+    if (replayOf && leaving.size > 0) {
+      const copyOf = (letter: Letter) => withRoute(replayOf(letter.shown()));
+      const failed = await store(this.#access, topic, [...leaving], copyOf);
+      for (const [letter, error] of failed) {
+        leaving.delete(letter);
+        session.lose(error);
+      }
     }
+    for (const { message } of leaving) this.#reader.ack(message);
+    this.removed += leaving.size;
+    await this.#keep(batch.filter((letter) => !leaving.has(letter)));
   }
 
-  #noteGoingRound(): void {
-    const { session, reader, log } = this.#tools;
-    if (this.#state === "finishing") return;
-    this.#state = "going round";
-    if (!session.signal.aborted || reader.left <= HAND) return;
-    this.#state = "finishing";
-    log.info(`stopping, once the letters in ${this.#dlq} are back in order`);
+  async #keep(letters: Letter[]): Promise<void> {
+    const { dlq, session, log } = this.#access;
+    if (letters.length === 0 || !this.#renews) return;
+    if (this.#state === "in place") this.#state = "going round";
+    const isSlowToStop = session.signal.aborted && this.#left > BATCH;
+    if (isSlowToStop && this.#state !== "stopping") {
+      this.#state = "stopping";
+      log.info(`stopping, once the letters in ${dlq} are back in order`);
+    }
+    const copyOf = (letter: Letter) => letter.renewed(this.#id);
+    const failed = await store(this.#access, dlq, letters, copyOf);
+    for (const letter of letters) {
+      if (!failed.has(letter)) this.#reader.ack(letter.message);
+    }
+    const errors = [...failed.values()];
+    if (errors.length === 0) return;
+    // A length limit counts only what nobody holds, so taking more makes room.
+    const other = errors.find(({ cause }) => !(cause instanceof NackedError));
+    if (other || !await this.#take(BATCH)) throw other ?? errors[0];
+    await this.#keep([...failed.keys()]);
   }
 
   #wantsMore(): boolean {
-    return !this.#tools.session.signal.aborted && !this.#task.pass.enough();
+    const { aborted } = this.#access.session.signal;
+    return !aborted && !this.postponed && !this.#task.enough();
   }
 
-  /** Whether what we hold can just go back, with no harm to it or the order. */
-  #mayLeave(staying: Letter[]): boolean {
-    const { renews, reader } = this.#tools;
-    if (!renews) return true;
-    return this.#state === "in place" && !reader.ahead.some(isWorn) &&
-      !staying.some(({ message }) => isWorn(message));
-  }
-
-  /** With a limit and no filter, we need take no more than the limit. */
-  #nextSize(): number {
-    const { limit, filtered } = this.#task.pass;
-    if (!this.#wantsMore()) return HAND;
-    const needed = filtered ? Infinity : limit - this.#offered;
-    const exact = needed > 0 && this.#state === "in place";
-    return exact ? Math.min(this.#handSize, needed) : this.#handSize;
-  }
-
-  #ask<T>(answer: Promise<T>): Promise<T> {
-    return unlessStalled(answer, this.#tools.session.signal, STALL_MS);
+  /** Whether it removes letters as they come, and has renewed none. */
+  #takesOldest(): boolean {
+    const { removes = false, filtered } = this.#task;
+    return removes && !filtered && this.#state === "in place";
   }
 }
 
-const isWorn = ({ fields }: Message): boolean => fields.redelivered;
-
-function notStored(queue: string, cause: unknown): Error {
-  const text =
-    `a letter's copy was not stored in ${queue}, so the letter stays`;
-  return new Error(`${text}: ${errorText(cause)}`, { cause });
-}
+const isRedelivered = (letter: Letter): boolean =>
+  letter.message.fields.redelivered;

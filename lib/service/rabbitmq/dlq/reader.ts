@@ -1,195 +1,142 @@
 // SPDX-License-Identifier: MIT
 
-// Takes letters off a DLQ, a hand at a time, and never one more than is asked
-// for. Each hand has a consumer of its own, which is cancelled before its
-// letters are acked, or RabbitMQ would send it more. What we take and don't ack
-// goes back to its place when the channel closes.
+// Takes letters off a DLQ with one consumer, and no more than are asked for.
+// What is not acked goes back to its place when the channel closes.
 
 import type { Channel, Message } from "amqplib";
 import { sleep } from "../../transport/session.ts";
-import { Acks } from "../receive/acks.ts";
-import { checkAlone } from "./lock.ts";
-import type { QueueType } from "../client/inspect.ts";
-import { RENEWED_BY } from "./letter.ts";
+import { channelFor } from "../client/connection.ts";
+import { TIMEOUT_REMEDY } from "../client/errors.ts";
 import { count } from "../client/queues.ts";
+import { Acks } from "../receive/acks.ts";
+import type { Access } from "./access.ts";
+import { BusyError } from "./lock.ts";
 
-const QUIET_MS = 500;
+const POLL_MS = 250;
+/** After this many polls that find the DLQ empty, no letter is on its way. */
+const EMPTY_POLLS = 4;
+const SILENT_POLLS = 120;
+const MAX_PREFETCH = 65_535;
 
-/**
- * RabbitMQ looks for each ack among all that its channel holds. So a pass that
- * holds some letters and acks others moves on to a new channel at this many.
- */
-const HELD_ON_A_CHANNEL = 1000;
+export class Reader {
+  readonly #access: Access;
+  readonly #channel: Channel;
+  readonly #acks: Acks;
+  readonly #arrived: Message[] = [];
+  /** How many letters have been asked for, and not yet handed out. */
+  #awaited = 0;
+  #allArrived = new AbortController();
+  /** How many acks are yet to be sent. */
+  #settled = 0;
+  #consumerTag?: string;
+  /** Consumers that the DLQ may have: ours, and those of a node that is down. */
+  #allowed: number;
+  /** What our earlier consumers hold, each of which reached the top prefetch. */
+  #heldEarlier = 0;
+  /** Whether the last check found that the DLQ had nothing left to deliver. */
+  #isEmpty = false;
 
-interface Page {
-  channel: Channel;
-  acks: Acks;
-  hasAcked: boolean;
-}
-
-interface Consumer {
-  page: Page;
-  /** How many letters it has been given, and has not acked. */
-  held: number;
-}
-
-export class DlqReader {
-  /** Marks the letters that this pass has renewed. */
-  readonly mark: string = crypto.randomUUID().slice(0, 13);
-  readonly #openChannel: () => Promise<Channel>;
-  readonly #dlq: string;
-  readonly #type: QueueType;
-  readonly #pages: Page[] = [];
-  /** How many of the letters that were there at first are still to be taken. */
-  #left: number;
-  /** Hands that have been taken, and not yet handed out. */
-  readonly #ahead: Message[][] = [];
-  /** By their tags: the newest of our consumers, and those that hold letters. */
-  readonly #consumers = new Map<string, Consumer>();
-  /** The consumer that shows other readers that we are here. */
-  #live?: string;
-  #ended?: Error;
-  #wake = new AbortController();
-
-  constructor(
-    openChannel: () => Promise<Channel>,
-    dlq: string,
-    type: QueueType,
-    letters: number,
-  ) {
-    this.#openChannel = openChannel;
-    this.#dlq = dlq;
-    this.#type = type;
-    this.#left = letters;
+  private constructor(access: Access, channel: Channel, allowed: number) {
+    this.#access = access;
+    this.#channel = channel;
+    this.#acks = new Acks(channel);
+    this.#allowed = allowed;
   }
 
-  /** The letters that have been taken, and not yet handed out. */
-  get ahead(): Message[] {
-    return this.#ahead.flat();
+  static async open(access: Access, deadConsumers: number): Promise<Reader> {
+    const channel = await channelFor(access.session, access.connection);
+    return new Reader(access, channel, deadConsumers + 1);
   }
 
-  /** How many letters are still to be taken. */
-  get left(): number {
-    return this.#left;
+  /** Resolves with `size` letters, or with fewer if the DLQ has no more. */
+  async take(size: number): Promise<Message[]> {
+    const batch: Message[] = [];
+    let silent = 0;
+    do {
+      const arrived = await this.poll(size);
+      batch.push(...arrived);
+      silent = arrived.length > 0 ? 0 : silent + 1;
+      if (silent >= EMPTY_POLLS && this.#isEmpty) break;
+      if (silent < SILENT_POLLS) continue;
+      throw new Error(`${this.#access.dlq} has stopped delivering its letters`);
+    } while (this.#awaited > 0);
+    return batch;
   }
 
-  /** Makes sure that a hand is ready, unless every letter has been taken. */
-  async readAhead(size: number): Promise<void> {
-    while (this.#ahead.length === 0 && this.#left > 0) {
-      await this.#take(Math.min(size, this.#left));
+  /** Asks for `size` more once all have come, and gives what comes at once. */
+  async poll(size: number): Promise<Message[]> {
+    await this.checkAlone();
+    this.#allArrived = new AbortController();
+    if (this.#awaited <= 0) await this.#request(size);
+    if (this.#arrived.length < this.#awaited) {
+      await sleep(POLL_MS, this.#allArrived.signal);
     }
+    this.#awaited -= this.#arrived.length;
+    return this.#arrived.splice(0);
   }
 
-  nextHand(): Message[] | undefined {
-    return this.#ahead.shift();
+  /** Throws if a reader with no lock has come, and may hold letters. */
+  async checkAlone(): Promise<void> {
+    if (!this.#consumerTag) return;
+    const { dlq } = this.#access;
+    const { messageCount, consumerCount } = await count(this.#channel, dlq);
+    if (consumerCount > this.#allowed) throw new BusyError(dlq);
+    // Only a queue that has no leader fails to count our consumer.
+    this.#isEmpty = messageCount === 0 && consumerCount > 0;
   }
 
-  /** A length limit counts only what nobody holds. False if that is nothing. */
-  async makeRoom(size: number): Promise<boolean> {
-    const { channel } = await this.#currentPage();
-    const { messageCount } = await count(channel, this.#dlq);
-    if (messageCount > 0) await this.#take(Math.min(size, messageCount));
-    return messageCount > 0;
-  }
-
-  /** Acks letters of one hand, and resolves once RabbitMQ has the acks. */
-  async ack(messages: Message[]): Promise<void> {
-    if (messages.length === 0) return;
-    const tag = messages[0].fields.consumerTag!;
-    const consumer = this.#consumers.get(tag)!;
-    const { page } = consumer;
-    if (tag === this.#live) await this.#cancelLive();
-    for (const message of messages) page.acks.add(message);
-    page.acks.send();
-    page.hasAcked = true;
-    consumer.held -= messages.length;
-    if (consumer.held === 0) this.#consumers.delete(tag);
-    await page.channel.checkQueue(this.#dlq);
+  /** The ack waits for the next request, since it brings another letter. */
+  ack(message: Message): void {
+    this.#acks.add(message);
+    this.#settled++;
   }
 
   async close(): Promise<void> {
-    for (const { channel, acks } of this.#pages) {
-      // While we hold no others, a hand is acked in one frame.
-      if (this.#type === "quorum" && acks.held > 0) await acks.letLand();
-      await channel.close();
+    const hasAcks = this.#settled > 0;
+    await this.#cancelAndAck();
+    if (hasAcks && this.#acks.held > 0) await this.#acks.letLand();
+    await this.#channel.close();
+  }
+
+  async #request(size: number): Promise<void> {
+    this.#awaited = size;
+    if (this.#settled === size && this.#acks.held === size) {
+      return this.#sendAcks();
     }
-  }
-
-  async #currentPage(): Promise<Page> {
-    const last = this.#pages.at(-1);
-    // Only a classic queue puts letters from several channels back in order.
-    const full = this.#type === "classic" && last?.hasAcked &&
-      last.acks.held >= HELD_ON_A_CHANNEL;
-    if (last && !full) return last;
-    const channel = await this.#openChannel();
-    channel.on("close", () => this.#end("the channel was closed"));
-    const page = { channel, acks: new Acks(channel), hasAcked: false };
-    this.#pages.push(page);
-    return page;
-  }
-
-  async #take(size: number): Promise<void> {
-    const page = await this.#currentPage();
-    const { channel, acks } = page;
-    const consumer = { page, held: 0 };
-    const hand: Message[] = [];
-    await channel.prefetch(size);
-    const { consumerTag } = await channel.consume(this.#dlq, (message) => {
-      if (!message) return this.#end(`${this.#dlq} was deleted or moved`);
-      acks.onDelivery(message);
-      if (this.#countOff(message)) hand.push(message);
-      if (++consumer.held === size) this.#wake.abort();
-    });
-    this.#consumers.set(consumerTag, consumer);
-    this.#ahead.push(hand);
-    await this.#cancelLive();
-    this.#live = consumerTag;
-    await this.#checkAlone(channel);
-
-    await this.#waitForHand(consumer, size);
-    if (consumer.held < size) {
-      await this.#cancelLive();
-      this.#left = 0;
+    // A prefetch applies only to a consumer that starts. On a quorum queue, one
+    // that starts with an old tag is the old one, with all that it holds.
+    await this.#cancelAndAck();
+    const isQuorum = this.#access.type === "quorum";
+    let held = isQuorum ? this.#acks.held - this.#heldEarlier : 0;
+    if (held + size > MAX_PREFETCH) {
+      this.#heldEarlier += held;
+      this.#allowed++;
+      held = 0;
     }
-    if (hand.length === 0) this.#ahead.pop();
+    const consumerTag = held > 0 ? this.#consumerTag! : crypto.randomUUID();
+    this.#consumerTag = consumerTag;
+    await this.#channel.prefetch(held + size);
+    const { dlq } = this.#access;
+    await this.#channel.consume(dlq, this.#onMessage, { consumerTag });
   }
 
-  /** Letters may expire, or be purged, after we have counted them. */
-  async #waitForHand(consumer: Consumer, size: number): Promise<void> {
-    for (let quiet = 0; consumer.held < size && quiet < 2;) {
-      const before = consumer.held;
-      this.#wake = new AbortController();
-      if (this.#ended) throw this.#ended;
-      await sleep(QUIET_MS, this.#wake.signal);
-      if (consumer.held === size) return;
-      const { messageCount } = await count(consumer.page.channel, this.#dlq);
-      quiet = messageCount === 0 && consumer.held === before ? quiet + 1 : 0;
+  readonly #onMessage = (message: Message | null): void => {
+    const { dlq, session } = this.#access;
+    if (!message) {
+      const why = `${dlq} was deleted or moved, or ${TIMEOUT_REMEDY}`;
+      return session.lose(new Error(why));
     }
+    this.#acks.onDelivery(message);
+    if (this.#arrived.push(message) >= this.#awaited) this.#allArrived.abort();
+  };
+
+  async #cancelAndAck(): Promise<void> {
+    if (this.#consumerTag) await this.#channel.cancel(this.#consumerTag);
+    this.#sendAcks();
   }
 
-  /** Counts a letter off, if it belongs to this pass. Any other is only held. */
-  #countOff(message: Message): boolean {
-    // With a high priority, one that we have renewed can jump the queue.
-    const renewed = message.properties.headers?.[RENEWED_BY] === this.mark;
-    if (renewed || this.#left === 0) return false;
-    this.#left--;
-    return true;
-  }
-
-  async #checkAlone(channel: Channel): Promise<void> {
-    // A quorum queue counts a cancelled consumer for as long as it holds any.
-    const ours = this.#type === "quorum" ? this.#consumers.size : 1;
-    await checkAlone(channel, this.#dlq, ours);
-  }
-
-  async #cancelLive(): Promise<void> {
-    const tag = this.#live;
-    this.#live = undefined;
-    if (tag) await this.#consumers.get(tag)!.page.channel.cancel(tag);
-  }
-
-  #end(why: string): void {
-    this.#ended ??= new Error(why);
-    this.#wake.abort();
+  #sendAcks(): void {
+    this.#acks.send();
+    this.#settled = 0;
   }
 }

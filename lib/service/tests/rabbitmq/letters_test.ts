@@ -5,9 +5,22 @@
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertRejects } from "@std/assert";
 import { DeferMessageAction } from "../../pump.ts";
+import { Script } from "../../../../compose/demo/script.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
-import { range, testOn, until } from "../../../../compose/harness/place.ts";
-import { addLetters, killedAt, orderIn } from "./tools.ts";
+import {
+  newPlace,
+  range,
+  testOn,
+  until,
+} from "../../../../compose/harness/place.ts";
+import {
+  addLetters,
+  countsOf,
+  killedAt,
+  orderIn,
+  startProxy,
+  startWatch,
+} from "./tools.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 
 const test = (name, body) => testOn(["rabbitmq"], name, body);
@@ -32,6 +45,34 @@ test("status finds round delays and steps, and others if told", async (place) =>
   assertEquals(await waiting({ delays }), [round, odd, step, empty]);
 });
 
+test("the counts include the source, and say if they guess", async (place) => {
+  await place.send("a", "b", "c");
+  await addLetters(place, 2);
+  const source = { backlog: 3, receivers: 0 };
+  const counts = { source, waiting: [], letters: 2 };
+  assertEquals(await countsOf(place), { ...counts, delaysGuessed: true });
+  assertEquals(await countsOf(place, [1000]), counts);
+
+  const channel = await rawRabbit(place);
+  await channel.prefetch(1);
+  await channel.consume(place.topic, () => {});
+  await until("a receiver", async () => {
+    const { backlog, receivers } = (await countsOf(place, [])).source;
+    return backlog === 2 && receivers === 1;
+  });
+});
+
+test("empty queues count as 0, single active consumer too", async (place) => {
+  const single = { ...QUORUM, "x-single-active-consumer": true };
+  const channel = await declareDlq(place, QUORUM);
+  await channel.assertQueue(place.topic, { arguments: single });
+  assertEquals(await countsOf(place, []), {
+    source: { backlog: 0, receivers: 0 },
+    waiting: [],
+    letters: 0,
+  });
+});
+
 const QUORUM = { "x-queue-type": "quorum" };
 const FRAIL = { ...QUORUM, "x-delivery-limit": 2 };
 const KINDS = {
@@ -46,16 +87,6 @@ async function declareDlq(place, args) {
     await channel.assertQueue(`${place.topic}.dlq`, { arguments: args });
   }
   return channel;
-}
-
-function startWatch(place) {
-  const [stop, log, shown] = [new AbortController(), memoryLog(), []];
-  const done = place.dlq({ signal: stop.signal, log })
-    .watch(({ id }) => shown.push(+id));
-  const end = () => (stop.abort(), done);
-  place.stack.defer(end);
-  const shows = (n) => until(`${n} letters`, () => shown.length >= n);
-  return { shown, shows, end, lines: log.lines };
 }
 
 for (const [kind, args] of Object.entries(KINDS)) {
@@ -125,6 +156,8 @@ test("looks at once, and killed ones, lose nothing", async (place) => {
     assertEquals(await killedAt(place, "purge", 20), -1);
   }
   assertEquals(new Set(await orderIn(place)).size, 700);
+  for (const _ of range(3)) assertEquals(await killedAt(place, "purge", 1), -1);
+  assertEquals(new Set(await orderIn(place)).size, 700);
 });
 
 for (const type of ["quorum", "classic"]) {
@@ -152,7 +185,7 @@ for (const type of ["quorum", "classic"]) {
 test("letters with a high priority are each seen once", async (place) => {
   const channel = await declareDlq(place, FRAIL);
   for (const n of range(700)) {
-    const options = { messageId: `${n}`, priority: n % 10 === 0 ? 9 : 0 };
+    const options = { messageId: `${n}`, priority: n % 3 === 0 ? 9 : 0 };
     channel.sendToQueue(`${place.topic}.dlq`, Buffer.of(), options);
   }
   await channel.waitForConfirms();
@@ -191,9 +224,33 @@ test("a reader that knows no lock sees a pass, and is seen", async (place) => {
   };
   const intruded = () => place.dlq().purge({ where: intrude });
   await assertRejects(intruded, Error, "close dlq first");
-  await assertRejects(() => place.dlq().status(), Error, "close dlq first");
   await channel.close();
   assertEquals((await orderIn(place)).sort((a, b) => a - b), range(700));
+});
+
+test("no verb answers while another client holds letters", async ({ stack }) => {
+  const consume = (channel, dlq) => channel.consume(dlq, () => {});
+  const get = (channel, dlq) => channel.get(dlq);
+  const cases = [["quorum", consume], ["quorum", get], ["classic", consume]];
+  await Promise.all(cases.map(async ([type, hold]) => {
+    const place = stack.use(await newPlace("rabbitmq"));
+    const channel = await declareDlq(place, { "x-queue-type": type });
+    const dlq = `${place.topic}.dlq`;
+    await addLetters(place, 3);
+    await hold(channel, dlq);
+    await until(
+      "it",
+      async () => (await channel.checkQueue(dlq)).consumerCount,
+    );
+    await Promise.all(
+      ["status", "list", "replay", "purge"].map((verb) =>
+        assertRejects(() => place.dlq()[verb](), Error, "close dlq first")
+      ),
+    );
+    assertEquals("letters" in await countsOf(place, []), false);
+    await channel.close();
+    assertEquals(await orderIn(place), range(3));
+  }));
 });
 
 test("a watch gives way to a reader that knows no lock", async (place) => {
@@ -229,16 +286,83 @@ test("Ctrl-C lets the letters go round, and says so", async (place) => {
   assertEquals(await orderIn(place), range(900));
 });
 
+test("Ctrl-C in a replay leaves the rest untouched", async (place) => {
+  await addLetters(place, 900);
+  const stop = new AbortController();
+  const dlq = place.dlq({
+    signal: stop.signal,
+    onProgress: () => stop.abort(),
+  });
+  assertEquals(await dlq.replay(), 200);
+  const channel = await rawRabbit(place);
+  const { fields, properties } = await channel.get(`${place.topic}.dlq`);
+  assertEquals(
+    [properties.messageId, properties.headers, fields.redelivered],
+    ["201", {}, false],
+  );
+});
+
+test("SIGHUP in mid-look repeats nothing, and keeps the order", async (place) => {
+  await addLetters(place, 2000);
+  const proxy = await startProxy(place);
+  const main = ["run", "-A", "lib/service/command/main.ts"];
+  const status = place.stack.use(
+    new Script([...main, "rabbitmq", "status", place.topic], {
+      env: { RABBITMQ_URL: proxy.url },
+    }),
+  );
+  const BASIC_DELIVER = Buffer.from("003c003c", "hex");
+  proxy.onReply = (chunk) => {
+    if (!chunk.includes(BASIC_DELIVER)) return;
+    proxy.onReply = () => {};
+    Deno.kill(status.pid, "SIGHUP");
+  };
+  assertEquals(await status.exited, 1, status.output);
+  assertEquals(status.matching(/^stopping, once/).length, 1, status.output);
+  assertEquals(await orderIn(place), range(2000));
+});
+
+test("a look ends when the letters that it counted have gone", async (place) => {
+  await addLetters(place, 900);
+  const channel = await rawRabbit(place);
+  const where = async ({ id }) => {
+    if (id === "1") await channel.purgeQueue(`${place.topic}.dlq`);
+    return true;
+  };
+  const listed = await place.dlq().list({ where });
+  assertEquals(listed.map(({ id }) => +id), range(400));
+  assertEquals(await orderIn(place), range(400).slice(200));
+});
+
+test("a renewed letter shows and replays its own headers", async (place) => {
+  const channel = await declareDlq(place, QUORUM);
+  const theirs = { "x-exception-message": "ECONNRESET" };
+  const headers = { ...theirs, "x-pump-pass": "0b0e7a52-4c1d" };
+  channel.sendToQueue(`${place.topic}.dlq`, Buffer.from("a"), { headers });
+  await channel.waitForConfirms();
+  for (const _ of range(2)) {
+    assertEquals((await place.dlq().list()).map((l) => l.headers), [theirs]);
+  }
+  assertEquals(await place.dlq().replay(), 1);
+  const { properties } = await channel.get(place.topic);
+  const names = Object.keys(properties.headers);
+  assertEquals(names.filter((n) => /^x-/.test(n)), ["x-exception-message"]);
+});
+
 test("status says why RabbitMQ dead-lettered a letter", async (place) => {
   const channel = await declareDlq(place, QUORUM);
   const [{ topic }, dlq] = [place, `${place.topic}.dlq`];
   const route = { deadLetterExchange: "", deadLetterRoutingKey: dlq };
   await channel.assertQueue(topic, route);
-  channel.sendToQueue(topic, Buffer.from("a"), { expiration: 1 });
-  const [{ id }] = await until("a letter", async () => {
+  channel.sendToQueue(topic, Buffer.from("a"), {
+    expiration: 1,
+    headers: { Theirs: "kept" },
+  });
+  const [{ id, headers: shown }] = await until("a letter", async () => {
     const letters = await place.dlq().list();
     return letters.length > 0 && letters;
   });
+  assertEquals(shown.Theirs, "kept");
   const [{ reason, error, first }] = (await place.dlq().status()).groups;
   assertEquals([reason, error], [
     "expired",

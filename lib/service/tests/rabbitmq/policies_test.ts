@@ -13,7 +13,13 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { OwnBroker } from "../../../../compose/harness/own-brokers.ts";
-import { addLetters, orderIn, rabbitmqctl, startProxy } from "./tools.ts";
+import {
+  addLetters,
+  countsOf,
+  orderIn,
+  rabbitmqctl,
+  startProxy,
+} from "./tools.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 
 const rabbit = new OwnBroker("rabbitmq");
@@ -119,7 +125,7 @@ test("looking uses up no deliveries, with a lock or without", async (place) => {
   assertEquals((await orderIn(place)).sort(), range(5));
 });
 
-test("a user who may only read wears no letter", async (place) => {
+test("a user who may only read takes no letter", async (place) => {
   await addLetters(place, 3);
   const via = await userWith(place, { read: ".*" });
   const dlq = via.deadLetters({ topic: place.topic, log: memoryLog() });
@@ -142,14 +148,50 @@ test("a user who may only read wears no letter", async (place) => {
   for (const _ of range(2)) assertEquals((await dlq.status()).letters, 3);
 });
 
-test("an alarm is named, wears no letter, and holds no socket", async (place) => {
+test("status works for a user who may read only the DLQ", async (place) => {
+  await (await place.listen(() => {}, { delays: [1000] })).stop();
+  await addLetters(place, 3);
+  const via = await userWith(place, { read: "dlq$", write: "amq.default" });
+  const dlq = via.deadLetters({ topic: place.topic, delays: [1000] });
+  const { source, waiting, letters } = await dlq.status();
+  assertEquals(
+    [source, waiting, letters],
+    [{ backlog: 0, receivers: 0 }, [{ delay: 1000, count: 0 }], 3],
+  );
+});
+
+const raiseAlarm = () =>
+  rabbitmqctl(rabbit, "set_disk_free_limit", "1000000GB");
+const clearAlarm = () => rabbitmqctl(rabbit, "set_disk_free_limit", "1");
+
+/** Lists 700 letters, and raises the alarm at the first. */
+async function listIntoAlarm(place) {
+  await addLetters(place, 700);
+  const log = memoryLog();
+  const where = ({ id }) => id !== "1" || raiseAlarm().then(() => true);
+  const listed = place.dlq({ log }).list({ where }).catch((error) => error);
+  await until("a pause", () => /^paused: .* alarm/.test(log.lines[0]));
+  return { listed, lines: log.lines };
+}
+
+test("a look waits out a short alarm, and repeats nothing", async (place) => {
+  await using alarm = new AsyncDisposableStack();
+  alarm.defer(clearAlarm);
+  const { listed } = await listIntoAlarm(place);
+  await alarm.disposeAsync();
+  assertEquals((await listed).map(({ id }) => +id), range(700));
+  assertEquals(await orderIn(place), range(700));
+});
+
+test("an alarm is named, loses no letter, and holds no socket", async (place) => {
+  await using other = await newPlace("rabbitmq", rabbit.address);
   await addLetters(place, 5);
   const proxy = await startProxy(place);
   const via = await place.connect({ url: proxy.url });
   await via.send(place.topic, { body: "before" });
   await using alarm = new AsyncDisposableStack();
-  alarm.defer(() => rabbitmqctl(rabbit, "set_disk_free_limit", "1"));
-  await rabbitmqctl(rabbit, "set_disk_free_limit", "1000000GB");
+  alarm.defer(clearAlarm);
+  const { listed, lines } = await listIntoAlarm(other);
 
   const sending = place.send("late").catch((error) => error.message);
   const remedy = /alarm \(low on disk\).*free disk space/;
@@ -159,6 +201,7 @@ test("an alarm is named, wears no letter, and holds no socket", async (place) =>
       remedy,
     );
   }
+  assertEquals((await countsOf(place)).letters, 5);
   assertEquals(await place.dlq().purge({ limit: 1 }), 1);
   const cut = assertRejects(
     () => via.send(place.topic, { body: "blocked" }),
@@ -168,8 +211,14 @@ test("an alarm is named, wears no letter, and holds no socket", async (place) =>
   await Promise.all([via.close(), cut]);
   await until("no socket", () => proxy.open.size === 0);
 
+  assertMatch((await listed).message, remedy);
+  assertMatch(lines.join("\n"), /up to \d+ letters may be repeated.*\n.*order/);
+
   await alarm.disposeAsync();
   assertEquals(await orderIn(place), [2, 3, 4, 5]);
+  const order = await orderIn(other);
+  assertEquals(new Set(order).size, 700);
+  assert(order.length <= 700 + +lines[1].match(/\d+/)[0]);
 });
 
 test("a vhost that is down, or a login that fails, is waited for", async (place) => {

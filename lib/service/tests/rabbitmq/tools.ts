@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// What the RabbitMQ tests share: a faulty network, a pass that is killed, and an
+// What the RabbitMQ tests share: a faulty network, calls on a DLQ, and an
 // operator's command line.
 
 import { Buffer } from "node:buffer";
@@ -13,9 +13,12 @@ import { promisify } from "node:util";
 import { fromConda } from "../../../../compose/brokers/install.ts";
 import { RABBITMQ_VERSION } from "../../../../compose/brokers/local-rabbitmq.ts";
 import { Script } from "../../../../compose/demo/script.ts";
-import { bytes } from "../../../../compose/harness/fakes.ts";
-import { type Place, range } from "../../../../compose/harness/place.ts";
+import { bytes, memoryLog } from "../../../../compose/harness/fakes.ts";
+import { type Place, range, until } from "../../../../compose/harness/place.ts";
 import type { OwnBroker } from "../../../../compose/harness/own-brokers.ts";
+import { Connection } from "../../rabbitmq/client/connection.ts";
+import { letterStore } from "../../rabbitmq/dlq/dead-letters.ts";
+import type { Counts } from "../../transport/contract.ts";
 
 const HEARTBEAT = Buffer.from("08000000000000ce", "hex");
 
@@ -91,6 +94,40 @@ export async function addLetters(
 
 export async function orderIn(place: Place): Promise<number[]> {
   return (await place.dlq().list()).map(({ id }) => +id);
+}
+
+/** What a status counts before it looks at any letter. */
+export async function countsOf(
+  { options, topic }: Place,
+  delays?: number[],
+): Promise<Counts> {
+  const rabbit = await Connection.open({ url: options.url! });
+  const { signal } = new AbortController();
+  const named = { topic, delays, log: memoryLog(), signal };
+  return await letterStore(rabbit, named).counts!()
+    .finally(() => rabbit.close());
+}
+
+export interface Watch {
+  /** The ids of the letters. */
+  shown: number[];
+  lines: string[];
+  shows(count: number): Promise<unknown>;
+  end(): Promise<void>;
+}
+
+export function startWatch(place: Place, via = place.broker): Watch {
+  const [stop, log] = [new AbortController(), memoryLog()];
+  const shown: number[] = [];
+  const done = via.deadLetters({ topic: place.topic, signal: stop.signal, log })
+    .watch(({ id }) => shown.push(+id));
+  function end(): Promise<void> {
+    stop.abort();
+    return done;
+  }
+  place.stack.defer(end);
+  const shows = (n: number) => until(`${n} letters`, () => shown.length >= n);
+  return { shown, shows, end, lines: log.lines };
 }
 
 /** Runs a call on the DLQ in a process that is killed at its `nth` letter. */
