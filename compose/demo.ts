@@ -62,9 +62,9 @@ async function show(stage: Stage, sample: Sample): Promise<string[]> {
   return faultsIn(sample, transcript);
 }
 
-/** Ids are shortened, so that most lines fit in 80 columns. */
+/** Ids lose their random end, so that most lines fit in 80 columns. */
 function echo(role: string, { raw }: Line): void {
-  const line = raw.replace(/\b([\da-f]{8})(-[\da-f]{4}){3}-[\da-f]{12}/, "$1…");
+  const line = raw.replace(/\b(hello-\d+)-[\da-f]{12}/, "$1-…");
   const trouble = /^\S+ (rejected|deferred|not acked|dead letter)/.test(line);
   const colour = trouble && Deno.stdout.isTerminal() ? "color: yellow" : "";
   console.log(colour ? "%c%s" : "%s%s", colour, `${role.padEnd(7)} │ ${line}`);

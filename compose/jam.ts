@@ -18,12 +18,16 @@ import { sleep } from "../lib/service/transport/session.ts";
 type Undo = () => Promise<unknown>;
 
 await run(async (signal) => {
-  const [broker, queue, extra] = Deno.args;
-  if (!/^(kafka|rabbitmq)$/.test(broker) || !queue || extra) {
-    throw new UsageError("use: deno task jam <kafka|rabbitmq> <queue>");
+  if (!/^(kafka \S+|rabbitmq \S+( \d+)?)$/.test(Deno.args.join(" "))) {
+    throw new UsageError(
+      "use: deno task jam kafka TOPIC, or rabbitmq QUEUE [MANAGEMENT_PORT]",
+    );
   }
+  const [broker, queue, managementPort] = Deno.args;
   const ctrlC = once(signal, "abort");
-  const undo = await (broker === "kafka" ? jamTopic : jamQueue)(queue);
+  const undo = broker === "kafka"
+    ? await jamTopic(queue)
+    : await jamQueue(queue, managementPort);
   const keepAlive = setInterval(() => {}, 60_000);
   await sleep(1000); // The broker applies a setting a moment after it answers.
   log.info(`${queue} refuses messages until Ctrl-C`);
@@ -64,36 +68,39 @@ async function jamTopic(name: string): Promise<Undo> {
 }
 
 /** A policy makes it full. Without `overflow`, it would drop its letters. */
-async function jamQueue(name: string): Promise<Undo> {
-  const { hostname, username, password, pathname } = new URL(
-    rabbitmqAddress().url,
-  );
-  if (!/^(localhost|127\.0\.0\.1)$/.test(hostname)) {
+async function jamQueue(name: string, managementPort?: string): Promise<Undo> {
+  const url = new URL(rabbitmqAddress().url);
+  if (!/^(localhost|127\.0\.0\.1)$/.test(url.hostname)) {
     throw new Error("jam is only for a RabbitMQ on this machine");
   }
-  const login = decodeURIComponent(
-    `${username || "guest"}:${password || "guest"}`,
-  );
-  const policy = `${pathname.slice(1) || "%2F"}/${
-    encodeURIComponent(`jam-${name}`)
-  }`;
-  async function call(method: string, body?: object): Promise<void> {
-    const response = await fetch(
-      `http://${hostname}:15672/api/policies/${policy}`,
-      {
-        method,
-        headers: { authorization: `Basic ${btoa(login)}` },
-        body: JSON.stringify(body),
-      },
+  // The usual management port would belong to some other RabbitMQ.
+  if (!managementPort && url.port && url.port !== "5672") {
+    throw new UsageError(
+      `add the management port of the RabbitMQ at ${url.host}, which up prints`,
     );
+  }
+  const api = `http://${url.hostname}:${managementPort ?? 15672}/api`;
+  const vhost = url.pathname.slice(1) || "%2F";
+  const login = `${url.username || "guest"}:${url.password || "guest"}`;
+  const authorization = `Basic ${btoa(decodeURIComponent(login))}`;
+
+  async function callPolicy(method: string, body?: object): Promise<void> {
+    const policy = encodeURIComponent(`jam-${name}`);
+    const response = await fetch(`${api}/policies/${vhost}/${policy}`, {
+      method,
+      headers: { authorization },
+      body: JSON.stringify(body),
+    }).catch(() => {
+      throw new Error(`nothing answers at ${api}: add the management port`);
+    });
     if (!response.ok) {
       throw new Error(`RabbitMQ said: ${await response.text()}`);
     }
   }
-  await call("PUT", {
+  await callPolicy("PUT", {
     "pattern": `^${name.replace(/\W/g, "\\$&")}$`,
     "apply-to": "queues",
     "definition": { "max-length": 0, "overflow": "reject-publish" },
   });
-  return () => call("DELETE");
+  return () => callPolicy("DELETE");
 }

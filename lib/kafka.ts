@@ -1,42 +1,168 @@
 // SPDX-License-Identifier: MIT
 
-// What kafkajs lacks: topics in which a copy is as safe as its original,
-// headers that it can write back, and two fixes, which importing this applies.
-// deno-lint-ignore-file no-explicit-any -- Its insides have no types.
+// The Kafka samples' chores, in four parts: the consumer, records, topics, and
+// two fixes to kafkajs. The confirm, the ack, the pause and the heartbeat are
+// in each receive.ts.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Admin, Batch, IHeaders, Kafka, KafkaMessage } from "kafkajs";
+import type {
+  Admin,
+  Batch,
+  Consumer,
+  IHeaders,
+  Kafka,
+  KafkaMessage,
+} from "kafkajs";
+// @ts-ignore: kafkajs has no types for its insides.
 import Broker from "kafkajs/src/broker/index.js";
+// @ts-ignore: The same.
 import RequestQueue from "kafkajs/src/network/requestQueue/index.js";
-import type { Delivery, Headers } from "./pump.ts";
+import { type Delivery, type Headers, type Log, textOf } from "./pump.ts";
+
+// 1. The consumer.
+
+export const CONSUMER_OPTIONS = {
+  allowAutoTopicCreation: false, // Such a topic would expire its records.
+  sessionTimeout: 10_000, // Kafka evicts a receiver that is silent for so long.
+  maxWaitTimeInMs: 100, // A pause can't end until the next fetch does.
+};
+
+/** kafkajs reconnects by itself. We `fail` where that would be no cure. */
+export function logOutages(
+  consumer: Consumer,
+  log: Log,
+  fail: (error: unknown) => void,
+): void {
+  consumer.on(consumer.events.CRASH, ({ payload: { restart, error } }) => {
+    const topicIsGone = error.message.includes("does not host");
+    if (restart && !topicIsGone) log.warn(`reconnecting: ${textOf(error)}`);
+    else fail(error);
+  });
+}
+
+// 2. Records.
+
+/** A record's id, body and headers, for the pump. */
+export function fromRecord(
+  source: string,
+  { topic, partition }: Batch,
+  record: KafkaMessage,
+): Pick<Delivery, "id" | "body" | "headers"> {
+  const headers: Headers = { ...record.headers };
+  // If the sender gave it no id, its position serves, and a copy keeps that.
+  if (String(headers.MessageId ?? "") === "") {
+    headers.MessageId = `${topic}-${partition}-${record.offset}`;
+  }
+  // Our retries and replays have topics of their own. So a record in the source
+  // is new here, even if its sender has forwarded headers like ours.
+  if (topic === source) {
+    headers.OriginalPartition = partition;
+    headers.OriginalOffset = record.offset;
+    headers.OriginalTimestamp = record.timestamp;
+    headers.HandledCount = 0;
+    delete headers.ReplayCount;
+  }
+  return { id: String(headers.MessageId), body: record.value, headers };
+}
+
+/** Headers as kafkajs can write them: for each name, a list of text or bytes. */
+export function toHeaders(headers: Headers): IHeaders {
+  const entries = Object.entries(headers).map(([name, given]) => {
+    const values = Array.isArray(given) ? given : [given];
+    // kafkajs reads a header named "constructor" with Object's own beside it.
+    const inherited = Reflect.get({}, name);
+    return [name, values.filter((value) => value !== inherited).map(writable)];
+  });
+  return Object.fromEntries(entries);
+}
+
+function writable(value: unknown): Uint8Array | string {
+  return value instanceof Uint8Array ? value : String(value ?? "");
+}
+
+/** Kafka doesn't count redeliveries, so this notes each partition's last record. */
+export function redeliveryCounter(): (b: Batch, r: KafkaMessage) => number {
+  const lastSeen = new Map<string, { offset: string; count: number }>();
+  return ({ topic, partition }, { offset }) => {
+    const last = lastSeen.get(`${topic}-${partition}`);
+    const count = last?.offset === offset ? last.count + 1 : 0;
+    lastSeen.set(`${topic}-${partition}`, { offset, count });
+    return count;
+  };
+}
+
+// 3. Topics. A copy must be as safe in its topic as the original was.
 
 export type Settings = Record<string, string | number>;
 export class UnsafeTopicError extends Error {}
 
-const IN_SYNC = "min.insync.replicas";
+const LARGEST_INT = 2 ** 31 - 1;
+const IN_SYNC = "min.insync.replicas"; // How many must have a record.
 const KEEP_EVERYTHING: Settings = {
   "cleanup.policy": "delete", // Compaction would keep one record for each key.
   "retention.ms": -1,
   "retention.bytes": -1,
 };
 
-/** Creates what is missing. Resolves with every retry topic of the source. */
+/** Creates those that are missing, and refuses any that `checkSafe` does. */
 export async function createTopics(
   kafka: Kafka,
   source: string,
-  ...copies: string[]
-): Promise<string[]> {
-  const admin = kafka.admin();
-  await declare(admin, source, copies);
-  // All of them, for a run with other delays may have left messages behind.
-  const all = await admin.listTopics().finally(admin.disconnect);
-  return all.filter((topic) => topic === `${source}.retry.${delayOf(topic)}`);
+  dlq?: string,
+  ...waitTopics: string[]
+): Promise<void> {
+  for (const name of waitTopics) {
+    const delay = delayOf(name);
+    if (!name.endsWith(`.retry.${delay}`) || delay > LARGEST_INT) {
+      const rule = "a delay must be a whole number of ms, below 2^31";
+      throw new Error(`${name} can't be a wait topic: ${rule}`);
+    }
+  }
+  const copies = dlq ? [dlq, ...waitTopics] : [];
+  await withAdmin(kafka, (admin) => declare(admin, source, copies));
 }
 
-export const delayOf = (topic: string): number =>
-  Number(topic.match(/\.retry\.(\d+)$/)?.[1] ?? 0);
+/** The delay that a wait topic is named for, and 0 for any other topic. */
+export function delayOf(topic: string): number {
+  return Number(topic.match(/\.retry\.(\d+)$/)?.[1] ?? 0);
+}
 
-/** Creates each topic with `make`, and refuses one that could lose a copy. */
+/** Every topic that exists and is `waitTopic` of some delay. */
+export async function findWaitTopics(
+  kafka: Kafka,
+  waitTopic: (delay: number) => string,
+): Promise<string[]> {
+  const topics = await withAdmin(kafka, (admin) => admin.listTopics());
+  return topics.filter((topic) => topic === waitTopic(delayOf(topic)));
+}
+
+/** Resolves once the topic exists. After five seconds, it logs a doubt. */
+export function waitForTopic(
+  kafka: Kafka,
+  topic: string,
+  log: Log,
+): Promise<void> {
+  return withAdmin(kafka, async (admin) => {
+    for (let tries = 1; !(await admin.listTopics()).includes(topic); tries++) {
+      if (tries === 20) log.warn(`${topic} doesn't exist yet: check the name`);
+      await sleep(250);
+    }
+  });
+}
+
+async function withAdmin<T>(
+  kafka: Kafka,
+  use: (admin: Admin) => Promise<T>,
+): Promise<T> {
+  const admin = kafka.admin();
+  try {
+    return await use(admin);
+  } finally {
+    await admin.disconnect();
+  }
+}
+
+/** Creates each missing topic with `make`, and checks the copies that exist. */
 export async function declare(
   admin: Admin,
   source: string,
@@ -44,28 +170,38 @@ export async function declare(
   make: typeof create = create,
 ): Promise<void> {
   const existing = await admin.listTopics();
-  for (let replicas = 3; !existing.includes(source); replicas--) {
-    const inSync: Settings = replicas === 3 ? { [IN_SYNC]: 2 } : {};
-    try {
-      await make(admin, source, replicas, { ...KEEP_EVERYTHING, ...inSync });
-      break;
-    } catch (error) { // The cluster may have fewer nodes.
-      if (replicas === 1 || !hasCode(error, /REPLICATION_FACTOR/)) throw error;
-    }
-  }
+  if (!existing.includes(source)) await createSource(admin, source, make);
   if (copies.length === 0) return;
+
   const original = await describe(admin, source);
-  const replicas = +original.replicas;
-  // A copy has our headers too, and may be compressed less well.
-  const room = 2 * +(original["max.message.bytes"] ?? 2 ** 20) + 16_384;
+  const replicas = Number(original.replicas);
+  const largestRecord = Number(original["max.message.bytes"] ?? 2 ** 20);
   const settings = {
     ...KEEP_EVERYTHING,
     [IN_SYNC]: original[IN_SYNC] ?? Math.ceil(replicas / 2),
-    "max.message.bytes": Math.min(room, 2 ** 31 - 1),
+    // A copy has our headers too, and may be compressed less well.
+    "max.message.bytes": Math.min(2 * largestRecord + 16_384, LARGEST_INT),
   };
   for (const topic of new Set(copies)) {
     if (!existing.includes(topic)) await make(admin, topic, replicas, settings);
     else checkSafe(topic, await describe(admin, topic), original);
+  }
+}
+
+/** With three replicas, or as many as the cluster has nodes for. */
+async function createSource(
+  admin: Admin,
+  topic: string,
+  make: typeof create,
+): Promise<void> {
+  for (const replicas of [3, 2, 1]) {
+    const settings = { ...KEEP_EVERYTHING };
+    if (replicas === 3) settings[IN_SYNC] = 2;
+    try {
+      return await make(admin, topic, replicas, settings);
+    } catch (error) {
+      if (replicas === 1 || !hasCode(error, /REPLICATION_FACTOR/)) throw error;
+    }
   }
 }
 
@@ -79,106 +215,131 @@ export async function create(
     .map(([name, value]) => ({ name, value: String(value) }));
   const wanted = { topic, numPartitions: 3, replicationFactor, configEntries };
   await admin.createTopics({ topics: [wanted], waitForLeaders: false });
-  await describe(admin, topic);
+  await describe(admin, topic); // This waits until it is ready.
 }
 
-/** Throws, with the cure, if a copy would be less safe than its original. */
-export function checkSafe(topic: string, its: Settings, of: Settings): void {
+/**
+ * Throws, with the cure, if a topic for copies is replicated less safely than
+ * the source, is compacted, or deletes a retry before it is due. Any other
+ * retention is its owner's choice, though letters then expire.
+ */
+export function checkSafe(
+  topic: string,
+  settings: Settings,
+  source: Settings,
+): void {
   function refuse(cure: string, tool = "kafka-configs"): never {
     const text = `${topic} could lose messages: ${cure}, with ${tool}`;
     throw new UnsafeTopicError(text);
   }
-  const inSync = Math.min(+of[IN_SYNC], +of.replicas);
-  if (+its.replicas < inSync || its.replicas === 1 && of.replicas !== 1) {
-    refuse(`give it ${of.replicas} replicas`, "kafka-reassign-partitions");
+  const replicas = Number(settings.replicas);
+  const sourceReplicas = Number(source.replicas);
+  const inSync = Math.min(Number(source[IN_SYNC]), sourceReplicas);
+  if (replicas < inSync || (replicas === 1 && sourceReplicas > 1)) {
+    refuse(`give it ${sourceReplicas} replicas`, "kafka-reassign-partitions");
   }
-  if (+its[IN_SYNC] < inSync) refuse(`set its ${IN_SYNC} to ${inSync}`);
-  const compacted = String(its["cleanup.policy"]).includes("compact");
-  if (compacted) refuse("set its cleanup.policy to delete");
-  const kept = +its["retention.ms"];
-  if (kept >= 0 && kept <= delayOf(topic)) refuse("set its retention.ms to -1");
+  if (Number(settings[IN_SYNC]) < inSync) {
+    refuse(`set its ${IN_SYNC} to ${inSync}`);
+  }
+  if (String(settings["cleanup.policy"]).includes("compact")) {
+    refuse("set its cleanup.policy to delete");
+  }
+  const retention = Number(settings["retention.ms"]);
+  if (retention >= 0 && retention <= delayOf(topic)) {
+    refuse("set its retention.ms to -1");
+  }
 }
 
-/** Its settings, if we may read them, and its number of `replicas`. */
+/** A topic's settings, if we may read them, and its number of `replicas`. */
 export async function describe(admin: Admin, name: string): Promise<Settings> {
-  // A broker hears of a new topic a moment after the controller has made it.
   for (let tries = 1;; tries++) {
     try {
       const { topics } = await admin.fetchTopicMetadata({ topics: [name] });
-      await admin.fetchTopicOffsets(name); // Every leader is ready.
-      const asked = { resources: [{ type: 2, name }], includeSynonyms: false };
-      const entries = await admin.describeConfigs(asked).then(
-        ({ resources }) => resources[0].configEntries,
-        (error) => hasCode(error, /AUTHORIZATION/) ? [] : Promise.reject(error),
-      );
-      const counts = topics[0].partitions.map((p) => p.replicas.length);
-      const pairs = entries.map((e) => [e.configName, e.configValue]);
-      return { ...Object.fromEntries(pairs), replicas: Math.min(...counts) };
+      await admin.fetchTopicOffsets(name); // Fails until it can take records.
+      const partitions = topics.flatMap((topic) => topic.partitions);
+      const replicas = Math.min(...partitions.map((p) => p.replicas.length));
+      return { ...await settingsOf(admin, name), replicas };
     } catch (error) {
-      const soon = tries < 100 && hasCode(error, /UNKNOWN_TOPIC|NOT_LEADER/);
-      if (!soon) throw error;
+      // A broker hears of a new topic a moment after it has been created.
+      const isTooNew = hasCode(error, /UNKNOWN_TOPIC|NOT_LEADER/);
+      if (!isTooNew || tries === 100) throw error;
       await sleep(50);
     }
   }
 }
 
-/** Whether it holds a protocol error, which kafkajs may wrap several deep. */
-export function hasCode(error: any, code: RegExp): boolean {
-  const inner = [error?.cause, error?.errors].flat().filter(Boolean);
-  return code.test(error?.type ?? "") || inner.some((e) => hasCode(e, code));
+async function settingsOf(admin: Admin, name: string): Promise<Settings> {
+  const TOPIC = 2;
+  try {
+    const { resources } = await admin.describeConfigs({
+      resources: [{ type: TOPIC, name }],
+      includeSynonyms: false,
+    });
+    const all = resources.flatMap((resource) => resource.configEntries);
+    return Object.fromEntries(all.map((e) => [e.configName, e.configValue]));
+  } catch (error) {
+    if (hasCode(error, /AUTHORIZATION/)) return {};
+    throw error;
+  }
 }
 
-/** A record for the pump. One from the source topic notes where it was read. */
-export function fromRecord(
-  source: string,
-  { topic, partition }: Batch,
-  { value, headers = {}, offset, timestamp }: KafkaMessage,
-): Pick<Delivery, "id" | "body" | "headers"> {
-  const id = `${headers.MessageId ?? ""}` || `${topic}-${partition}-${offset}`;
-  const MessageId = headers.MessageId?.length ? headers.MessageId : id;
-  const origin = topic === source && {
-    OriginalPartition: partition,
-    OriginalOffset: offset,
-    OriginalTimestamp: timestamp,
-    HandledCount: 0, // Whatever another service has forwarded.
-    ReplayCount: undefined,
-  };
-  return { id, body: value, headers: { ...headers, MessageId, ...origin } };
+/** Whether Kafka answered with this error, which kafkajs may wrap in others. */
+export function hasCode(error: unknown, code: RegExp): boolean {
+  if (!(error instanceof Object)) return false;
+  const { type = "", cause, errors } = error as KafkaError;
+  const wrapped = [cause, errors].flat();
+  return code.test(type) || wrapped.some((inner) => hasCode(inner, code));
 }
 
-/** kafkajs writes only text and bytes, though it reads a null header too. */
-export function toHeaders(headers: Headers): IHeaders {
-  const write = (v: unknown) => v instanceof Uint8Array ? v : String(v ?? "");
-  const pairs = Object.entries(headers).map(([name, value]) => {
-    const inherited = Reflect.get({}, name); // It adds that to "constructor".
-    return [name, [value].flat().filter((v) => v !== inherited).map(write)];
-  });
-  return Object.fromEntries(pairs);
+interface KafkaError {
+  type?: string;
+  cause?: unknown;
+  errors?: unknown[];
 }
 
-// With no request waiting, it re-arms a timer with a negative delay, for ever.
+// 4. Two fixes, which importing this file applies to all of kafkajs.
+
+// With no request waiting, it sets a timer with a negative delay, for ever.
 const { scheduleCheckPendingRequests } = RequestQueue.prototype;
 RequestQueue.prototype.scheduleCheckPendingRequests = function (): void {
   if (this.pending.length > 0) scheduleCheckPendingRequests.call(this);
 };
 
-// It lets aborted records through when transactions overlap. We find them as
-// Java's consumer does, and mark them as control records, which it hides.
+// When transactions overlap, it delivers the records of aborted ones.
 const { fetch } = Broker.prototype;
 Broker.prototype.fetch = async function (request: unknown): Promise<unknown> {
   const fetched = await fetch.call(this, request);
-  for (const data of fetched.responses.flatMap((r: any) => r.partitions)) {
-    const starts = data.abortedTransactions?.splice(0) ?? [];
-    starts.sort((a: any, b: any) => b.firstOffset - a.firstOffset);
-    const aborted = new Set<string>();
-    for (const record of starts.length > 0 ? data.messages : []) {
-      while (+starts.at(-1)?.firstOffset <= +record.offset) {
-        aborted.add(starts.pop().producerId);
-      }
-      const { producerId, inTransaction } = record.batchContext;
-      if (record.isControlRecord) aborted.delete(producerId);
-      else record.isControlRecord = inTransaction && aborted.has(producerId);
-    }
+  for (const { partitions } of fetched.responses) {
+    partitions.forEach(hideAborted);
   }
   return fetched;
 };
+
+/** Marks each aborted record as a control record, which kafkajs leaves out. */
+function hideAborted(partition: FetchedPartition): void {
+  const transactions = partition.abortedTransactions;
+  if (!transactions?.length) return;
+  partition.abortedTransactions = []; // kafkajs must not try as well.
+  transactions.sort((a, b) => Number(a.firstOffset) - Number(b.firstOffset));
+
+  const aborting = new Set<string>(); // Producers in an aborted transaction.
+  let next = transactions.shift();
+  for (const record of partition.messages) {
+    while (next && Number(next.firstOffset) <= Number(record.offset)) {
+      aborting.add(next.producerId);
+      next = transactions.shift();
+    }
+    const { producerId, inTransaction } = record.batchContext;
+    if (record.isControlRecord) aborting.delete(producerId); // It ends here.
+    else record.isControlRecord = inTransaction && aborting.has(producerId);
+  }
+}
+
+interface FetchedPartition {
+  abortedTransactions?: { producerId: string; firstOffset: string }[];
+  messages: {
+    offset: string;
+    isControlRecord: boolean;
+    batchContext: { producerId: string; inTransaction: boolean };
+  }[];
+}

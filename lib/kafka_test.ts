@@ -3,7 +3,13 @@
 import { Buffer } from "node:buffer";
 import { assertEquals, assertThrows } from "@std/assert";
 import type { Batch, KafkaMessage } from "kafkajs";
-import { checkSafe, fromRecord, toHeaders, UnsafeTopicError } from "./kafka.ts";
+import {
+  checkSafe,
+  fromRecord,
+  redeliveryCounter,
+  toHeaders,
+  UnsafeTopicError,
+} from "./kafka.ts";
 
 const SOURCE = { replicas: 3, "min.insync.replicas": "2" };
 
@@ -26,8 +32,21 @@ Deno.test("a topic that could lose a copy is refused, with the cure", () => {
   }
 });
 
+Deno.test("a DLQ's retention is left to its owner", () => {
+  checkSafe("t.dlq", { ...SOURCE, "retention.ms": "604800000" }, SOURCE);
+});
+
+Deno.test("redeliveries are counted for each partition", () => {
+  const count = redeliveryCounter();
+  const deliveries = [[0, "4"], [1, "4"], [0, "4"], [0, "4"], [0, "5"]];
+  const counts = deliveries.map(([partition, offset]) =>
+    count({ topic: "t", partition } as Batch, { offset } as KafkaMessage)
+  );
+  assertEquals(counts, [0, 0, 1, 2, 0]);
+});
+
 Deno.test("only a record from the source is stamped with its origin", () => {
-  const headers = { HandledCount: "2", OriginalOffset: "1" };
+  const headers = { HandledCount: "2", OriginalOffset: "1", ReplayCount: "9" };
   const record = {
     offset: "7",
     timestamp: "5",
@@ -41,7 +60,6 @@ Deno.test("only a record from the source is stamped with its origin", () => {
     OriginalOffset: ["7"],
     OriginalPartition: ["0"],
     OriginalTimestamp: ["5"],
-    ReplayCount: [],
   });
   assertEquals(from("t.retry.0").headers, {
     ...headers,

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 
 // A handler decides what happens to a message by the way that it ends. When it
-// returns, the message is acked (acknowledged), and the broker forgets it. For
-// anything else, it throws one of these actions.
+// returns, the message is acked (acknowledged), and never comes again. For
+// anything else, it throws an action.
+
+// 1. The actions.
 
 export class Action extends Error {
-  override name: string = this.constructor.name;
+  override name: string = this.constructor.name; // For stack traces.
 }
 
 /** It will never work: move the message to the dead-letter queue (DLQ). */
@@ -33,13 +35,15 @@ export class AckAction extends Action {
   readonly pumpAction = "ack";
 }
 
-/** Goes by the tag, since a program may load two copies of these classes. */
+/** Which action this is, if any. */
 export function actionOf(error: unknown): string | undefined {
+  // Not `instanceof Action`, which fails if this file is installed twice.
   const isAction = error instanceof Error && "pumpAction" in error;
   return isAction ? String(error.pumpAction) : undefined;
 }
 
-// A wrapper turns any ordinary error into its action.
+// 2. The wrappers. Each takes a handler, and turns its errors into one action.
+
 export const rejectMessageOnError: Wrapper = onError(RejectMessageAction);
 export const deferMessageOnError: Wrapper = onError(DeferMessageAction);
 export const dontAckOnError: Wrapper = onError(DontAckAction);
@@ -56,7 +60,28 @@ function onError(ActionToThrow: typeof Action): Wrapper {
   };
 }
 
-/** Gives a message to the handler, and resolves with whether it was acked. */
+// 3. The pump, which runs the handler and carries out its action.
+
+/** One message, and how each thing is done on its broker. */
+export interface Delivery {
+  id: string;
+  body: Uint8Array | null;
+  headers: Headers;
+  redeliveries?: number; // How often it has come back without an ack.
+  ack(): void;
+  dontAck(): unknown;
+  // These two resolve only when the broker has confirmed the copy.
+  copyToDlq: (headers: Headers) => Promise<unknown>;
+  copyToWaitQueue?: (headers: Headers, delay: number) => Promise<unknown>;
+}
+
+/** Why a message is in the DLQ. */
+type Reason =
+  | "Unacceptable" // Its body could not be parsed.
+  | "DeliveryError" // The handler rejected it.
+  | "RetriesExhausted"; // It was deferred until no delay was left.
+
+/** Resolves with whether the message was acked. */
 export async function pump<T>(
   delivery: Delivery,
   { topic, parse, handler, delays = [], log }: PumpOptions<T>,
@@ -67,25 +92,23 @@ export async function pump<T>(
 
   let body: T;
   try {
+    // `parse` and the handler get copies, so that they can't alter the message.
     body = await parse(new Uint8Array(delivery.body ?? []));
   } catch (error) {
-    return obey(error, actionOf(error) ?? "reject", "Unacceptable");
+    if (actionOf(error)) return obey(error, "Unacceptable"); // It may choose.
+    return reject("Unacceptable", textOf(error)); // No retry could mend it.
   }
 
   try {
     await handler({ id, body, attempt, envelope: { headers: { ...headers } } });
   } catch (error) {
-    return obey(error, actionOf(error), "DeliveryError");
+    return obey(error, "DeliveryError");
   }
   return ack();
 
-  function obey(
-    error: unknown,
-    action: string | undefined,
-    reason: string,
-  ): boolean | Promise<boolean> {
+  function obey(error: unknown, reason: Reason): boolean | Promise<boolean> {
     const why = textOf(error);
-    switch (action) {
+    switch (actionOf(error)) {
       case "reject":
         return reject(reason, why);
       case "defer":
@@ -106,14 +129,14 @@ export async function pump<T>(
     return true;
   }
 
-  function dontAck(why: string): boolean {
+  async function dontAck(why: string): Promise<boolean> {
     log.warn(`not acked ${id}: ${why}`);
-    delivery.dontAck();
+    await delivery.dontAck();
     return false;
   }
 
-  function reject(reason: string, why: string): Promise<boolean> {
-    const letter = {
+  function reject(reason: Reason, why: string): Promise<boolean> {
+    const explained = {
       ...headersOfCopy(),
       RejectionReason: reason,
       RejectionMessage: why,
@@ -122,7 +145,7 @@ export async function pump<T>(
     // A parser's error may quote the body, which has no place in a log.
     const detail = reason === "Unacceptable" ? "" : `: ${why}`;
     const line = `rejected ${id}: ${reason}${detail}`;
-    return copyThenAck(() => delivery.copyToDlq(letter), line);
+    return copyThenAck(() => delivery.copyToDlq(explained), line);
   }
 
   function defer(why: string, asked: number | undefined): Promise<boolean> {
@@ -132,8 +155,10 @@ export async function pump<T>(
         "to defer, start from the defer sample: it does all three",
       );
     }
-    if (deferrals >= delays.length) return reject("RetriesExhausted", why);
-    const ms = asked ?? delays[deferrals] ?? 0;
+    const nextDelay = delays[deferrals];
+    if (nextDelay === undefined) return reject("RetriesExhausted", why);
+    const ms = asked ?? nextDelay;
+    // Each delay has a wait queue of its own, so no other delay is possible.
     if (!delays.includes(ms)) throw new Error(`to defer, add ${ms} to delays`);
     const line = `deferred ${id} for ${ms} ms: ${why}`;
     return copyThenAck(() => copyToWaitQueue(headersOfCopy(), ms), line);
@@ -154,28 +179,34 @@ export async function pump<T>(
     return ack();
   }
 
+  // A copy carries its own count, so a restart doesn't reset the retries.
   function headersOfCopy(): Headers {
     return { ...headers, OriginalTopic: topic, HandledCount: deferrals + 1 };
   }
 }
 
-/** Another service may forward its headers, so only our topic's count is used. */
+/** That count, unless a sender has forwarded it from another topic. */
 function deferralsOf(headers: Headers, topic: string): number {
   if (String(headers.OriginalTopic) !== topic) return 0;
   const count = Number(headers.HandledCount);
   return Number.isSafeInteger(count) && count > 0 ? count : 0;
 }
 
+// 4. The small print: errors as text, and types.
+
 /** What went wrong, and its root cause: "fetch failed: connect ECONNREFUSED". */
 export function textOf(error: unknown): string {
-  let root = error;
-  for (let depth = 0; depth < 10; depth++) {
-    const { cause, errors } = Object(root); // An AggregateError has `errors`.
-    root = cause ?? (Array.isArray(errors) ? errors[0] : undefined) ?? root;
-  }
-  const [text, rootText] = [messageOf(error), messageOf(root)];
+  const text = messageOf(error);
+  const rootText = messageOf(rootCauseOf(error));
   if (text.includes(rootText)) return text;
   return messageOf(`${text.slice(0, 500)}: ${rootText}`);
+}
+
+function rootCauseOf(error: unknown, depth = 0): unknown {
+  const { cause, errors } = Object(error); // An AggregateError has `errors`.
+  const inner = cause ?? (Array.isArray(errors) ? errors[0] : undefined);
+  if (!inner || depth === 10) return error; // Causes can form a circle.
+  return rootCauseOf(inner, depth + 1);
 }
 
 /** Anything can be thrown. This is its own text, short enough for a header. */
@@ -191,6 +222,7 @@ export function messageOf(error: unknown): string {
 
 export type Handler<T> = (message: Message<T>) => unknown;
 export type Headers = Record<string, unknown>;
+export type Log = { warn(line: string): void };
 export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
 
 export interface Message<T> {
@@ -200,23 +232,10 @@ export interface Message<T> {
   envelope: { headers: Headers };
 }
 
-/** One message, and what each outcome means on its broker. */
-export interface Delivery {
-  id: string;
-  body: Uint8Array | null;
-  headers: Headers;
-  redeliveries?: number; // How often it has come back without an ack.
-  ack(): void;
-  dontAck(): void;
-  // A copy resolves only when the broker has confirmed it.
-  copyToDlq: (headers: Headers) => Promise<unknown>;
-  copyToWaitQueue?: (headers: Headers, delay: number) => Promise<unknown>;
-}
-
 export interface PumpOptions<T> {
   topic: string;
   parse: (body: Uint8Array) => T | Promise<T>;
   handler: Handler<T>;
   delays?: readonly number[]; // In ms. Its length is the retry limit.
-  log: { warn(line: string): void };
+  log: Log;
 }

@@ -1,21 +1,14 @@
 // SPDX-License-Identifier: MIT
 
-// The samples' props: a log, flags, addresses, Ctrl-C and the greeting. Nothing
+// The samples' props: a log, Ctrl-C, flags, addresses and the greeting. Nothing
 // here keeps a message safe, so you can replace it with your own.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "@std/cli";
 import { ConsoleHandler, Logger } from "@std/log";
+import { textOf } from "./pump.ts";
 
-/** The time, then the text, escaped so that a message can't forge a line. */
-function stamped(text: string, at: Date = new Date()): string {
-  const ms = `${at.getMilliseconds()}`.padStart(3, "0");
-  const line = text.replaceAll("\n", "\\n").replace(
-    /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu,
-    (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  );
-  return `${at.toTimeString().slice(0, 8)}.${ms} ${line}`;
-}
+// 1. The log.
 
 const terminal = new ConsoleHandler("INFO", {
   formatter: ({ msg, datetime }) => stamped(msg, datetime),
@@ -23,41 +16,89 @@ const terminal = new ConsoleHandler("INFO", {
 });
 export const log: Logger = new Logger("log", "INFO", { handlers: [terminal] });
 
-const REMEDIES: Record<string, string> = {
-  "inequivalent arg": "Pick another --topic, or empty the queue and delete it",
-  "ConnectionOpenOk": "Check the virtual host, and that this user may use it",
-  "can't reach": "To start one here: deno task up",
-  "message nacked": "RabbitMQ refused it, and the queue may be full",
-  "compression not": "Register a codec for it with kafkajs",
-};
-
-/** Prints one line, and exits: with 2 for a wrong flag or address. */
-export function fail(error: unknown, exitCode = 1): never {
-  const text = String(Object(error).message || error);
-  const known = Object.keys(REMEDIES).find((words) => text.includes(words));
-  console.error(stamped(known ? `${text}. ${REMEDIES[known]}` : text));
-  Deno.exit(exitCode);
+/** The time, then the text, escaped so that a message can't forge a line. */
+function stamped(text: string, at: Date = new Date()): string {
+  const ms = String(at.getMilliseconds()).padStart(3, "0");
+  const unprintable = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu;
+  const line = text.replace(unprintable, escaped);
+  return `${at.toTimeString().slice(0, 8)}.${ms} ${line}`;
 }
 
-let stop: () => unknown = () => {};
-let stoppedAt: number | undefined;
-/** On Ctrl-C, waits for `finish` and exits. A second Ctrl-C doesn't wait. */
-export const onCtrlC = (finish: () => unknown): void => void (stop = finish);
-
-function interrupt(): void {
-  if (!stoppedAt) Promise.try(stop).catch(() => {}).then(() => Deno.exit(0));
-  stoppedAt ??= Date.now(); // Under `deno task`, one Ctrl-C arrives twice.
-  if (Date.now() - stoppedAt > 1000) Deno.exit(130);
+function escaped(character: string): string {
+  if (character === "\n") return "\\n";
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }
 
-const HELP: Record<string, string> = {
-  topic: "--topic NAME    the topic or queue",
-  count: "--count N       stop after N greetings",
-  interval: "--interval MS   the time between greetings",
-  body: "--body TEXT     send this text once, as it is",
-  fixed: "--fixed         run the handler with its bug fixed",
-  failures: "--failures N    how often a failing greeting fails",
-  delays: "--delays MS,MS  the wait before each retry",
+// 2. Stopping.
+
+/** What to do about the errors that a reader is likely to meet. */
+const REMEDIES: [error: RegExp, remedy: string][] = [
+  [/can't reach/, "To start one here: deno task up"],
+  [/ConnectionOpenOk/, "Check the virtual host, and that this user may use it"],
+  [
+    /inequivalent arg.*\.dlq'/,
+    "Read that DLQ with deno task dlq, or pick another --topic",
+  ],
+  [
+    /inequivalent arg/,
+    "Pick another --topic, or empty the queue and delete it",
+  ],
+  [/message nacked/, "RabbitMQ refused it, and the queue may be full"],
+  [/compression not/, "Register a codec for it with kafkajs"],
+];
+
+/** Prints one line, and exits. */
+export function fail(error: unknown): never {
+  const text = textOf(error);
+  const [, remedy] = REMEDIES.find(([known]) => known.test(text)) ?? [];
+  console.error(stamped(remedy ? `${text}. ${remedy}` : text));
+  Deno.exit(1);
+}
+
+/** The same for a wrong flag or address, which has an exit code of its own. */
+function failUsage(text: string): never {
+  console.error(stamped(text));
+  Deno.exit(2);
+}
+
+let finish: () => unknown = () => {};
+let firstCtrlC: number | undefined;
+
+/** On Ctrl-C or SIGTERM, waits for `work` and exits. A second one doesn't wait. */
+export function onCtrlC(work: () => unknown): void {
+  finish = work;
+}
+
+async function interrupt(): Promise<void> {
+  if (firstCtrlC !== undefined) {
+    // Under `deno task`, one Ctrl-C arrives twice in quick succession.
+    if (Date.now() - firstCtrlC > 1000) Deno.exit(130);
+    return;
+  }
+  firstCtrlC = Date.now();
+  try {
+    await finish();
+  } finally {
+    Deno.exit(0); // Even if the broker is away: it keeps what we haven't acked.
+  }
+}
+
+// 3. Flags.
+
+interface Flag {
+  help: string;
+  /** Gives the value, or throws the rule that the text breaks. */
+  read(text: string): unknown;
+}
+
+const FLAGS: Record<string, Flag> = {
+  topic: { help: "--topic NAME    the topic or queue", read: topicName },
+  count: { help: "--count N       stop after N greetings", read: whole },
+  interval: { help: "--interval MS   the time between greetings", read: whole },
+  body: { help: "--body=TEXT     send this text once, as it is", read: String },
+  fixed: { help: "--fixed         run without the bug", read: onOrOff },
+  failures: { help: "--failures N    how often a greeting fails", read: whole },
+  delays: { help: "--delays MS,MS  the wait before each retry", read: wholes },
 };
 
 /** Starts a script. It takes the flags that `defaults` names, and no others. */
@@ -68,59 +109,68 @@ export function readFlags<Flags extends object>(defaults: Flags): Flags {
 
   const flags = { ...defaults } as Record<string, unknown>;
   const names = Object.keys(flags);
-  const args = Deno.args.filter((arg) => arg !== "--");
-  for (const [i, arg] of args.entries()) { // In `--body -1`, -1 is no flag.
-    if (!names.some((name) => arg === `--${name}`)) continue;
-    const [value] = arg === "--fixed" ? ["true"] : args.splice(i + 1, 1);
-    args[i] += `=${value ?? fail(`${arg} needs a value`, 2)}`;
-  }
-  if (args.includes("--help") || args.includes("-h")) {
-    const shown = (name: string) => flags[name] ? ` (${flags[name]})` : "";
-    for (const name of names) console.log(HELP[name] + shown(name));
-    console.log("KAFKA_BROKERS or RABBITMQ_URL names a broker (localhost)");
-    Deno.exit(0);
-  }
-  const unknown = (arg: string) => fail(`unknown flag ${arg}: see --help`, 2);
-  const given = parseArgs(args, { string: names, unknown });
+  const args = Deno.args.filter((arg) => arg !== "--"); // An npm habit.
+  const given = parseArgs(args, {
+    string: names,
+    boolean: ["help", "h"],
+    // The "" of `--body ""` comes here too.
+    unknown: (arg) => arg && failUsage(`unknown flag ${arg}: see --help`),
+  });
+  if (given.help || given.h) showHelp(flags);
+
   for (const name of names.filter((name) => name in given)) {
-    flags[name] = readValue(name, `${given[name]}`);
+    const text = String(given[name]);
+    const isBare = !text && args.includes(`--${name}`) && !args.includes("");
+    if (isBare && name !== "fixed") failUsage(`--${name} needs a value`);
+    try {
+      flags[name] = FLAGS[name].read(text);
+    } catch (rule) {
+      failUsage(`--${name} must be ${textOf(rule)}: got "${text}"`);
+    }
   }
   if ("body" in given && "count" in given && flags.count !== 1) {
-    fail(`--body is sent once, so --count can't be ${flags.count}`, 2);
+    failUsage(`--body is sent once, so --count can't be ${flags.count}`);
   }
   return flags as Flags;
 }
 
-function readValue(name: string, text: string): unknown {
-  function check(value: string, form: RegExp, rule: string): string {
-    if (form.test(value.trim())) return value.trim();
-    fail(`--${name} must be ${rule}: got "${text}"`, 2);
+function showHelp(defaults: Record<string, unknown>): never {
+  for (const [name, value] of Object.entries(defaults)) {
+    console.log(value ? `${FLAGS[name].help} (${value})` : FLAGS[name].help);
   }
-  const whole = (n: string): number =>
-    +check(+n < 2 ** 31 ? n : "", /^\d+$/, "a whole number below 2^31");
-  if (name === "body") return text;
-  if (name === "fixed") return check(text, /^(true|false)$/, "bare") === "true";
-  if (name === "delays") return text.replace(/,\s*$/, "").split(",").map(whole);
-  if (name !== "topic") return whole(text);
-  return check(text, /^\w[\w.-]{0,199}$/, "letters, digits, '.', '_' or '-'");
+  console.log("KAFKA_BROKERS or RABBITMQ_URL names a broker (localhost)");
+  Deno.exit(0);
 }
 
-/** Hands flags such as --replay to the operator's command, if that is here. */
-export async function operate(broker: string, topic: string): Promise<void> {
-  if (/^(--topic[ =][\w.-]+)?$/.test(Deno.args.join(" "))) return;
-  const command = await import(import.meta.resolve("./service/command/task.ts"))
-    .catch((error) => /^Module not found/.test(error.message) || fail(error));
-  await command.operate?.(broker, topic, Deno.args);
+function topicName(text: string): string {
+  if (/^\w[\w.-]{0,199}$/.test(text.trim())) return text.trim();
+  throw new Error("letters, digits, '.', '_' or '-'");
 }
+
+function whole(text: string): number {
+  if (/^\d+$/.test(text.trim()) && Number(text) < 2 ** 31) return Number(text);
+  throw new Error("a whole number below 2^31");
+}
+
+function wholes(text: string): number[] {
+  return text.replace(/,\s*$/, "").split(",").map(whole);
+}
+
+function onOrOff(text: string): boolean {
+  if (["", "true", "false"].includes(text)) return text !== "false";
+  throw new Error("given alone");
+}
+
+// 4. Addresses.
 
 export async function kafkaBrokers(): Promise<string[]> {
   const given = Deno.env.get("KAFKA_BROKERS")?.match(/[^\s,]+/g);
   const brokers = (given ?? ["localhost"]).map((broker) => {
     const url = URL.parse(`tcp://${broker.replace(/^plaintext:\/\//i, "")}`);
     if (url && !url.username) return `${url.hostname}:${url.port || 9092}`;
-    fail("KAFKA_BROKERS must be host:port pairs, with commas between them", 2);
+    failUsage("KAFKA_BROKERS must be host:port pairs, with commas between");
   });
-  await knock("Kafka", brokers);
+  await checkReachable("Kafka", brokers);
   return brokers;
 }
 
@@ -129,21 +179,29 @@ export async function rabbitmqUrl(): Promise<string> {
   const url = URL.parse(given.includes("://") ? given : `amqp://${given}`);
   // A bare "/" or "#" in a password would make part of it pass for the host.
   if (!url || !/^amqps?:\/\/[^/?#]+([/?][^@]*)?$/.test(url.href)) {
-    fail("RABBITMQ_URL must look like amqp://user:password@host:5672", 2);
+    failUsage("RABBITMQ_URL must look like amqp://user:password@host:5672");
   }
   const port = url.port || (url.protocol === "amqps:" ? 5671 : 5672);
-  await knock("RabbitMQ", [`${url.hostname}:${port}`]);
+  await checkReachable("RabbitMQ", [`${url.hostname}:${port}`]);
   return url.href;
 }
 
 /** Fails at once if nobody listens, where a client would retry in silence. */
-async function knock(broker: string, hosts: string[]): Promise<void> {
-  await Promise.any(hosts.map(async (host) => {
-    const { hostname, port } = new URL(`tcp://${host}`);
-    const signal = AbortSignal.timeout(7000);
-    (await Deno.connect({ hostname, port: +port, signal })).close();
-  })).catch((e) => fail(`can't reach ${broker} at ${hosts}: ${e.errors[0]}`));
+async function checkReachable(broker: string, hosts: string[]): Promise<void> {
+  try {
+    await Promise.any(hosts.map(async (host) => {
+      const { hostname, port } = new URL(`tcp://${host}`);
+      const signal = AbortSignal.timeout(7000);
+      const socket = await Deno.connect({ hostname, port: +port, signal });
+      socket.close();
+    }));
+  } catch (error) {
+    const [first] = (error as AggregateError).errors;
+    fail(`can't reach ${broker} at ${hosts}: ${textOf(first)}`);
+  }
 }
+
+// 5. The greeting.
 
 export type Greeting = { number: number; greeting: string };
 
@@ -160,13 +218,22 @@ export function parse(body: Uint8Array): Greeting {
 /** Yields `count` greetings, `interval` ms apart; or just `body`, if given. */
 export async function* greetings(
   { count, interval, body }: { count: number; interval: number; body?: string },
-): AsyncGenerator<{ text: string; body: string }> {
-  if (body !== undefined) return yield { text: body, body };
+): AsyncGenerator<{ id: string; text: string; body: string }> {
+  // An id says which greeting it is, and no other run of a sender repeats it.
+  const run = crypto.randomUUID().slice(-12);
+  if (body !== undefined) {
+    yield { id: `body-${run}`, text: body, body };
+    return;
+  }
   for (let number = 1; number <= count; number++) {
     const greeting = `Hello #${number}`;
     const sent = Promise.withResolvers<void>();
-    onCtrlC(() => sent.promise);
-    yield { text: greeting, body: JSON.stringify({ number, greeting }) };
+    onCtrlC(() => sent.promise); // Ctrl-C lets this one be sent and logged.
+    yield {
+      id: `hello-${number}-${run}`,
+      text: greeting,
+      body: JSON.stringify({ number, greeting }),
+    };
     sent.resolve();
     if (number < count) await sleep(interval);
   }

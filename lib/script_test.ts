@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import { assertEquals, assertThrows } from "@std/assert";
+import { assertEquals, assertMatch, assertThrows } from "@std/assert";
 import { greetings, parse } from "./script.ts";
 
 const bytes = (text: string) => new TextEncoder().encode(text);
@@ -35,4 +35,12 @@ Deno.test("the sender stops at its count, or after --body", async () => {
     '{"number":2,"greeting":"Hello #2"}',
   ]);
   assertEquals(await sent(Infinity, ""), [""]);
+});
+
+Deno.test("an id has its greeting's number, and no other run has it", async () => {
+  const run = () =>
+    Array.fromAsync(greetings({ count: 3, interval: 0 }), ({ id }) => id);
+  const [first, second] = [await run(), await run()];
+  assertMatch(first[2], /^hello-3-/);
+  assertEquals(new Set([...first, ...second]).size, 6);
 });

@@ -50,8 +50,9 @@ async function play(signal: AbortSignal): Promise<void> {
     const dlq = queue.deadLetters({ topic, log, signal });
     await dlq.watch((letter) => log.warn(letterText(letter)));
   } else {
-    for await (const { text, body } of script.greetings(flags)) {
-      log.info(`sent ${text} as ${await queue.send(topic, { body })}`);
+    for await (const { id, text, body } of script.greetings(flags)) {
+      await queue.send(topic, { id, body });
+      log.info(`sent ${text} as ${id}`);
     }
   }
 }

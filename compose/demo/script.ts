@@ -98,7 +98,7 @@ export class Script implements AsyncDisposable {
   }
 
   /** Presses Ctrl-C, or kills it. Resolves with its exit code. */
-  stop(signal: "SIGINT" | "SIGKILL" = "SIGINT"): Promise<number> {
+  stop(signal: "SIGINT" | "SIGTERM" | "SIGKILL" = "SIGINT"): Promise<number> {
     // Not child.kill(), after which Deno reports no exit code.
     const { exitCode, signalCode, stdin } = this.#child;
     if (signal === "SIGINT" && stdin && !stdin.writableEnded) {

@@ -29,14 +29,18 @@ export const MORALS: Record<Sample, string> = {
   "dont-ack": "#5 held up the line twice, and nothing was skipped",
 };
 
-/** The pump logs ids, so its line is about the greeting last received. */
+/** A line names its greeting by its text, "Hello #3", or by its id. */
+export function numberIn(line: string): number | undefined {
+  const [, number] = line.match(/(?:Hello #|hello-)(\d+)/) ?? [];
+  return number ? Number(number) : undefined;
+}
+
 export function eventsIn(lines: Line[]): Event[] {
-  let number = 0;
   return lines.flatMap(({ text, at }) => {
     const [kind] = text.match(
       /^(sent|received|handled|rejected|deferred|not acked|dead letter)\b/,
     ) ?? [];
-    number = Number(text.match(/Hello #(\d+)/)?.[1] ?? number);
+    const number = numberIn(text) ?? 0;
     return kind ? [{ number, kind, at }] : [];
   });
 }

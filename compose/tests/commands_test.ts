@@ -28,7 +28,7 @@ Deno.test("all eighteen tasks give help, with few permissions", async () => {
   for (const task of tasks) {
     assertMatch(
       config.tasks[task].command,
-      /^deno run --no-prompt --allow-net (--allow-read=lib )?'?--allow-env=\S+ \S+\.ts$/,
+      /^deno run --no-prompt --allow-net '?--allow-env=\S+ (--preload=\S+ \S+dlq|\S+(send|receive))\.ts$/,
     );
     const { code, output } = await outcome(task, ["--help"]);
     assertEquals(code, 0);
@@ -49,6 +49,7 @@ for (const broker of BROKERS) {
       ],
       ["defer:dlq", ["--replay", "--purge"], /^choose --replay or --purge.*$/],
       ["defer:dlq", ["--reason", "Nope"], /^--reason must be one of.*$/],
+      ["defer:dlq", ["stray"], /^unknown flag stray.*$/],
       ["defer:send", [], /^(KAFKA_BROKERS|RABBITMQ_URL) must .*$/],
       ["defer:receive", [], /^(KAFKA_BROKERS|RABBITMQ_URL) must .*$/],
       ["defer:dlq", [], /^(KAFKA_BROKERS|RABBITMQ_URL) must .*$/],
@@ -130,8 +131,8 @@ Deno.test("flags are read as people type them", async () => {
     [["--delays", "1000, 2000,"], { delays: [1000, 2000] }],
     [["--topic", "007"], { topic: "007" }],
     [["--body", ""], { body: "" }],
-    [["--body", "-5"], { body: "-5" }],
-    [["--body", "--help"], { body: "--help" }],
+    [["--body=-5"], { body: "-5" }],
+    [["--body=--help"], { body: "--help" }],
     [["--body", " a=b\n007 ", "--count", "1"], {
       body: " a=b\n007 ",
       count: 1,
@@ -149,14 +150,16 @@ Deno.test("a wrong flag is named", async () => {
     [["-x"], "unknown flag -x"],
     [["5"], "unknown flag 5"],
     [["--count"], "--count needs a value"],
-    [["--count", "-1"], "--count must be a whole number"],
+    [["--body", "--count", "1"], "--body needs a value"],
+    [["--body", "-5"], "unknown flag -5"],
+    [["--count=-1"], "--count must be a whole number"],
     [["--count", "1.5"], 'got "1.5"'],
     [["--count", ""], 'got ""'],
     [["--interval", "2147483648"], "--interval must be"],
     [["--delays", "1s,2s"], 'got "1s,2s"'],
     [["--delays", "1,,2"], "--delays must be"],
     [["--topic", "a b"], "--topic must be"],
-    [["--topic", "--count"], "--topic must be"],
+    [["--topic", "--count"], "--topic needs a value"],
     [["--fixed=no"], "--fixed must be"],
   ];
   for (const [args, error] of cases) {

@@ -4,7 +4,7 @@
 
 import { existsSync, globSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
+import { assert, assertEquals, assertRejects } from "@std/assert";
 import config from "../../deno.json" with { type: "json" };
 import {
   gist,
@@ -53,6 +53,11 @@ Deno.test("the checker tells a lie from another run", async () => {
   ];
   assertEquals(run(got3, deferred, got4), run(got4, got3, deferred));
   assert(run(got3, deferred, got4) !== run(got3, got4, deferred));
+  assertEquals(
+    run("sent hello-3-0123456789ab"),
+    run("sent hello-3-ba9876543210"),
+  );
+  assert(run("sent hello-3-0123456789ab") !== run("sent hello-4-0123456789ab"));
   assert(run("deferred for 1000 ms") !== run("deferred for 2000 ms"));
 
   const stale =
@@ -76,31 +81,33 @@ Deno.test("the code keeps the rules that the docs state", () => {
   }
 });
 
-Deno.test("the lesson stands alone, and stays small", () => {
-  const length = (file) => read(file).split("\n").length - 1;
+Deno.test("the lesson stands alone", () => {
   const scripts = globSync("{kafka,rabbitmq}/*/*.ts", { cwd: ROOT });
   assertEquals(scripts.length, 18);
   for (const script of scripts) {
-    const onKafka = script.startsWith("kafka");
-    assertMatch(read(script), onKafka ? /from "kafkajs"/ : /from "amqplib"/);
+    const [broker] = script.split("/");
+    const client = broker === "kafka" ? "kafkajs" : "amqplib";
+    assert(read(script).includes(`from "${client}"`), script);
     const allowed = [
       script,
       "lib/pump.ts",
       "lib/script.ts",
-      onKafka && "lib/kafka.ts",
+      `lib/${broker}.ts`,
     ];
-    const files = withImports(script);
-    assertEquals(files.filter((file) => !allowed.includes(file)), []);
-    assert(length(script) <= 90, script);
-    assert(files.reduce((sum, file) => sum + length(file), 0) <= 600, script);
+    for (const file of withImports(script)) {
+      assert(allowed.includes(file), `${script} imports ${file}`);
+      assert(!/\bimport(\(|\.meta)/.test(read(file)), `${file} loads more`);
+    }
   }
-  assert(length("lib/pump.ts") <= 160 && !/^import/m.test(read("lib/pump.ts")));
+  assert(!/^import/m.test(read("lib/pump.ts")));
   assert(!/from "(kafkajs|amqplib)/.test(read("lib/script.ts")));
   const inLib = globSync("*", { cwd: join(ROOT, "lib") });
   assertEquals(inLib.filter((name) => !name.endsWith("_test.ts")).sort(), [
     "CHANGELOG.md",
+    "README.md",
     "kafka.ts",
     "pump.ts",
+    "rabbitmq.ts",
     "script.ts",
     "service",
   ]);

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 
+// Does to a copy of the project what a page tells its reader to do.
+
 import { join } from "node:path";
+import { Script } from "../demo/script.ts";
 import { copyProject, type Place } from "../harness/place.ts";
 
 export type Edit = [from: string, to: string];
@@ -26,15 +29,48 @@ export async function edited(
   return root;
 }
 
-/** The hunks of the first diff after a heading. Blank lines part them. */
-export function diffIn(page: string, heading: string): Edit[] {
-  const [, diff] = page.split(`## ${heading}\n`)[1].match(
-    /```diff\n([^]*?)```/,
-  )!;
-  return diff.trimEnd().split("\n\n").map((hunk) => {
-    const without = (sign: string): string =>
-      hunk.split("\n").filter((line) => line[0] !== sign)
-        .map((line) => line.slice(1).trim()).join("\n");
-    return [without("+"), without("-")];
+/** The fenced blocks of one language that are under a heading. */
+export function blocksIn(
+  page: string,
+  heading: string,
+  language: string,
+): string[] {
+  const [section] = page.split(`## ${heading}\n`)[1].split("\n## ");
+  const blocks = section.matchAll(/```(\w+)\n([^]*?)\n```/g);
+  return [...blocks].filter((b) => b[1] === language).map((b) => b[2]);
+}
+
+/** Each diff under a heading, as its hunks. Blank lines part those. */
+export function diffsIn(page: string, heading: string): Edit[][] {
+  return blocksIn(page, heading, "diff").map((diff) =>
+    diff.split("\n\n").map((hunk) => {
+      const without = (sign: string): string =>
+        hunk.split("\n").filter((line) => line[0] !== sign)
+          .map((line) => line.slice(1).trim()).join("\n");
+      return [without("+"), without("-")];
+    })
+  );
+}
+
+/** Each `deno` command under a heading, ready to start on this place's topic. */
+export function commandsIn(
+  page: string,
+  heading: string,
+  place: Place,
+  cwd: string,
+): (() => Script)[] {
+  const lines = blocksIn(page, heading, "sh").flatMap((b) => b.split("\n"));
+  const [, topic] = lines.join(" ").match(/--topic (\S+)/)!;
+  return lines.map((line) => () => {
+    const [_deno, subcommand, ...args] = line
+      .replace("kafka", place.transport).replace(topic, place.topic).split(" ");
+    const script = new Script([subcommand, "--quiet", ...args], { cwd });
+    return place.stack.use(script);
   });
+}
+
+/** Runs them side by side, and lets each one end before any failure is thrown. */
+export async function together<T>(runs: Promise<T>[]): Promise<T[]> {
+  await Promise.allSettled(runs);
+  return await Promise.all(runs);
 }

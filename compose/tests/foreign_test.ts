@@ -4,8 +4,9 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
+import { DLQ_ARGUMENTS } from "../../lib/rabbitmq.ts";
 import { text } from "../harness/fakes.ts";
-import { greeting, header, testOn } from "../harness/place.ts";
+import { greeting, header, range, testOn, until } from "../harness/place.ts";
 import { rawKafka, rawRabbit } from "../harness/raw.ts";
 import { SAMPLES } from "../demo/story.ts";
 
@@ -174,19 +175,88 @@ testOn(
   },
 );
 
-testOn(["rabbitmq"], "looking never wears a letter out", async (place) => {
-  const channel = await rawRabbit(place);
-  await channel.assertQueue(`${place.topic}.dlq`, {
-    arguments: { "x-queue-type": "quorum", "x-delivery-limit": 2 },
-  });
-  const ids = await place.fill(5);
-  for (const signal of ["SIGINT", "SIGKILL", "SIGINT", "SIGKILL", "SIGINT"]) {
-    const viewer = place.script("reject:dlq");
-    const shown = await viewer.prints(/^dead letter/, 5);
-    assertEquals(shown.map(({ text }) => text.split(" ")[2]), ids);
-    await viewer.stop(signal);
-  }
-  assertEquals((await place.dlq().list()).map(({ id }) => id), ids);
+testOn(
+  ["rabbitmq"],
+  "the viewer leaves the letters as they were",
+  async (place) => {
+    const [channel, dlq] = [await rawRabbit(place), `${place.topic}.dlq`];
+    await channel.assertQueue(dlq, { arguments: DLQ_ARGUMENTS });
+    const userId = decodeURIComponent(new URL(place.options.url).username);
+    const headers = { big: { "!": "long", value: 2n ** 53n + 1n } };
+    const ids = range(3000).map(String);
+    for (const messageId of ids) {
+      channel.sendToQueue(dlq, Buffer.of(), { messageId, userId, headers });
+    }
+    await channel.waitForConfirms();
+
+    for (
+      const [signal, seen] of [["SIGINT", 1], ["SIGKILL", 1], ["SIGINT", 3000]]
+    ) {
+      const viewer = place.script("reject:dlq");
+      const shown = await viewer.prints(/^dead letter/, seen);
+      await viewer.stop(signal);
+      assertEquals(
+        shown.map(({ text }) => text.split(" ")[2]),
+        ids.slice(0, shown.length),
+      );
+      await until("the letters to go back", async () => {
+        const { messageCount, consumerCount } = await channel.checkQueue(dlq);
+        return consumerCount === 0 && messageCount === 3000;
+      });
+    }
+    // A copy would have lost its user, and its count of deliveries.
+    const { properties } = await channel.get(dlq);
+    assertEquals([properties.messageId, properties.userId], ["1", userId]);
+    assertEquals(properties.headers["x-delivery-count"], 3);
+  },
+);
+
+testOn(
+  ["rabbitmq"],
+  "the viewer won't read a DLQ that could drop a letter",
+  async (place) => {
+    const [channel, dlq] = [await rawRabbit(place), `${place.topic}.dlq`];
+    await channel.assertQueue(dlq, { arguments: { "x-queue-type": "quorum" } });
+    channel.sendToQueue(dlq, Buffer.from("a"));
+    await channel.waitForConfirms();
+    const viewer = place.task("reject:dlq");
+    assertEquals([await viewer.exited, viewer.lines.length], [1, 1]);
+    assertMatch(viewer.output, /inequivalent arg.*with deno task dlq/);
+    assertEquals((await channel.get(dlq)).fields.redelivered, false);
+  },
+);
+
+testOn(
+  ["rabbitmq"],
+  "the viewer shows what RabbitMQ dead-lettered",
+  async (place) => {
+    const channel = await rawRabbit(place);
+    const viewer = place.task("reject:dlq");
+    await viewer.prints(/^waiting/);
+    const { queue } = await channel.assertQueue("", {
+      exclusive: true,
+      messageTtl: 0,
+      deadLetterExchange: "",
+      deadLetterRoutingKey: `${place.topic}.dlq`,
+    });
+    channel.sendToQueue(queue, Buffer.from("{}"));
+    await viewer.prints(/^ {2}x-first-death-reason: "expired"$/);
+    assertEquals(viewer.lines[1].text, "dead letter (no id) {} from elsewhere");
+    assert(!/undefined|object Object/.test(viewer.output), viewer.output);
+  },
+);
+
+testOn(["kafka"], "the viewer shows another tool's letter", async (place) => {
+  const [raw, topic] = [await rawKafka(place), `${place.topic}.dlq`];
+  await raw.create(topic);
+  const headers = { "__connect.errors.exception.message": "no schema" };
+  await raw.producer.send({ topic, messages: [{ value: "{}", headers }] });
+  const viewer = place.task("reject:dlq");
+  const shown = await viewer.prints(/^(dead letter| )/, 2);
+  assertEquals(shown.map(({ text }) => text), [
+    "dead letter (no id) {} from elsewhere",
+    "  __connect.errors.exception.message: no schema",
+  ]);
 });
 
 testOn(["kafka"], "a sample hides aborted records", async (place) => {

@@ -10,14 +10,16 @@ import { text } from "../harness/fakes.ts";
 import {
   BROKERS,
   greeting,
+  header,
   newPlace,
+  SESSION_TIMEOUT,
   testOn,
   until,
 } from "../harness/place.ts";
 import { rawKafka, rawRabbit } from "../harness/raw.ts";
 import { DELETE, REFUSE } from "../harness/sabotage.ts";
 import { SAMPLES } from "../demo/story.ts";
-import { edited } from "./edited.ts";
+import { edited, together } from "./edited.ts";
 
 for (const sample of SAMPLES) {
   testOn(
@@ -40,45 +42,92 @@ for (const sample of SAMPLES) {
   );
 }
 
-testOn(BROKERS, "a deleted DLQ loses nothing", async (place) => {
+testOn(["kafka"], "a deleted DLQ loses nothing", async (place) => {
   const first = place.task("reject:receive");
   await first.prints(/^waiting/);
-  await DELETE[place.transport](place, `${place.topic}.dlq`);
+  await DELETE.kafka(place, `${place.topic}.dlq`);
   await place.send(greeting(5));
-  await first.prints(
-    place.transport === "kafka" ? /^not acked/ : /dlq is gone$/,
-  );
+  await first.prints(/^not acked/);
   await first.stop();
   assertEquals(first.matching(/^rejected/), []);
   await place.task("reject:receive").prints(/^rejected/);
   assertEquals((await place.dlq().list()).length, 1);
 });
 
+testOn(
+  ["rabbitmq"],
+  "a deleted DLQ or wait queue is made again",
+  async (place) => {
+    place.delaysUsed.add(20);
+    const receive = place.task("defer:receive", "--delays", "20");
+    await receive.prints(/^waiting/);
+    for (const [i, queue] of ["retry.20", "dlq"].entries()) {
+      await DELETE.rabbitmq(place, `${place.topic}.${queue}`);
+      await place.send(greeting(3));
+      await receive.prints(/^rejected/, i + 1);
+      assertEquals(receive.matching(new RegExp(`${queue} is gone$`)).length, 1);
+    }
+    assertEquals(receive.matching(/^not acked/).length, 2);
+    assertEquals((await place.dlq().list()).length, 2);
+    assertEquals(await receive.stop(), 0);
+  },
+);
+
+testOn(
+  ["rabbitmq"],
+  "a sender says so if its queue is deleted",
+  async (place) => {
+    const send = place.task("reject:send", "--interval", "50");
+    await send.prints(/^sent/);
+    await DELETE.rabbitmq(place, place.topic);
+    assertEquals(await send.exited, 1);
+    assertEquals(send.lines.at(-1).text, `${place.topic} is gone`);
+  },
+);
+
 testOn(BROKERS, "a deleted source ends a sample, aloud", async (place) => {
   const receive = place.task("defer:receive");
   await receive.prints(/^waiting/);
   await DELETE[place.transport](place, place.topic);
-  await receive.prints(/does not host|stopped our consumer/);
+  await receive.prints(/does not host|stopped delivering/);
   assertEquals(await receive.exited, 1);
-  assertMatch(receive.lines.at(-1).text, /does not host|stopped our consumer/);
+  assertMatch(receive.lines.at(-1).text, /does not host|stopped delivering/);
 });
 
-Deno.test("kafka: a sample's handler may outlast the session timeout", async () => {
-  const results = await Promise.allSettled(SAMPLES.map(async (sample) => {
+const HANDLER = "({ body, attempt }) => {";
+
+/** A Kafka receiver whose handler runs `slow` for #1, with #2 behind it. */
+async function withSlowHandler(place, sample, slow) {
+  const cwd = await edited(
+    place,
+    sample,
+    ["groupId });", `groupId, sessionTimeout: ${SESSION_TIMEOUT} });`],
+    [HANDLER, `async ${HANDLER} if (body.number === 1) ${slow};`],
+  );
+  await place.send(greeting(1), greeting(2));
+  return place.script(`${sample}:receive`, [], { cwd });
+}
+
+Deno.test("kafka: a handler may outlast the session timeout, unless it blocks", async () => {
+  const ms = SESSION_TIMEOUT + 2000;
+  async function waits(sample) {
     await using place = await newPlace("kafka");
-    const start = "({ body, attempt }) => {";
-    const slow = "await new Promise((wake) => setTimeout(wake, 13_000));";
-    const cwd = await edited(place, sample, [
-      start,
-      `async ${start} if (body.number === 1) ${slow}`,
-    ]);
-    const receive = place.script(`${sample}:receive`, [], { cwd });
-    await place.send(greeting(1), greeting(2));
+    const slow = `await new Promise((wake) => setTimeout(wake, ${ms}))`;
+    const receive = await withSlowHandler(place, sample, slow);
     await receive.prints(/^handled Hello #2/);
     assertEquals(receive.matching(/^received/).length, 2, receive.output);
     assertEquals(await receive.stop(), 0);
-  }));
-  for (const { reason } of results) if (reason) throw reason;
+  }
+  async function blocks() {
+    await using place = await newPlace("kafka");
+    const lock = "new Int32Array(new SharedArrayBuffer(4))";
+    const slow = `log.info("blocking"), Atomics.wait(${lock}, 0, 0, ${ms})`;
+    const receive = await withSlowHandler(place, "reject", slow);
+    await receive.prints(/^blocking/, 3);
+    await receive.stop("SIGKILL");
+    assertEquals(receive.matching(/Hello #2/), []);
+  }
+  await together([...SAMPLES.map(waits), blocks()]);
 });
 
 testOn(
@@ -108,10 +157,28 @@ testOn(
 );
 
 testOn(BROKERS, "a sample ignores forwarded headers", async (place) => {
-  const headers = { HandledCount: 2, OriginalTopic: "elsewhere" };
-  await place.broker.send(place.topic, { body: greeting(1), headers });
-  const [{ text }] = await place.task("defer:receive").prints(/^received/);
-  assertEquals(text, "received Hello #1 (attempt 1)");
+  const headers = {
+    HandledCount: 2,
+    ReplayCount: 3,
+    OriginalTopic: "elsewhere",
+    OriginalExchange: "theirs",
+    OriginalRoutingKey: "theirs",
+  };
+  await place.broker.send(place.topic, { body: greeting(5), headers });
+  const receive = place.task("reject:receive");
+  await receive.prints(/^rejected/);
+  assertEquals(receive.lines[1].text, "received Hello #5 (attempt 1)");
+  const [letter] = await place.dlq().list();
+  assertEquals(header(letter, "OriginalTopic"), place.topic);
+  assertEquals(letter.headers.ReplayCount, undefined);
+  if (place.transport === "rabbitmq") {
+    assertEquals([letter.exchange, letter.routingKey], ["", place.topic]);
+  }
+
+  // Its own count of replays is kept.
+  await place.dlq().replay();
+  await receive.prints(/^rejected/, 2);
+  assertEquals(header((await place.dlq().list())[0], "ReplayCount"), "1");
 });
 
 testOn(

@@ -16,7 +16,7 @@ import {
 
 const texts = (lines) => lines.map(({ text }) => text);
 const story = (script) =>
-  texts(script.lines).map((line) => line.replace(/ [\da-f-]{36}/, ""));
+  texts(script.lines).map((line) => line.replace(/-[\da-f]{12}/, ""));
 
 async function send(place, sample, ...args) {
   const sender = place.task(`${sample}:send`, "--interval", "0", ...args);
@@ -30,7 +30,6 @@ testOn(
     await send(place, "reject", "--count", "10"); // Before any receiver exists.
     const receive = place.task("reject:receive");
     await receive.prints(/^rejected/, 2);
-    // Only now: a letter that arrives as RabbitMQ's viewer starts may overtake.
     const dlq = place.task("reject:dlq");
     const reasons = texts(await dlq.prints(/^ {2}/, 2));
     const letters = texts(dlq.matching(/^dead letter/));
@@ -42,7 +41,7 @@ testOn(
         `received Hello #${n} (attempt 1)`,
         n % 5
           ? `handled Hello #${n}`
-          : "rejected: DeliveryError: multiples of 5 hit a bug",
+          : `rejected hello-${n}: DeliveryError: multiples of 5 hit a bug`,
       ]),
     ]);
     assertEquals(dlq.lines.length, 5);
@@ -51,7 +50,7 @@ testOn(
       Array(2).fill("  DeliveryError: multiples of 5 hit a bug"),
     );
     letters.forEach((letter, i) => {
-      const [id] = receive.matching(/^rejected/)[i].text.match(/[\da-f-]{36}/);
+      const [id] = receive.matching(/^rejected/)[i].text.match(/hello-[\w-]+/);
       assertEquals(
         letter,
         `dead letter ${id} ${greeting(5 + 5 * i)} from ${place.topic}`,
@@ -126,6 +125,21 @@ testOn(
       texts(dlq.lines).join("\n"),
       /^.*only unreadable.*\nwaiting.*$/,
     );
+  },
+);
+
+testOn(
+  BROKERS,
+  "dont-ack: after a restart, #5 is still first",
+  async (place) => {
+    await send(place, "dont-ack", "--count", "6");
+    const first = place.task("dont-ack:receive", "--failures", "99");
+    await first.prints(/^not acked/);
+    assertEquals(await first.stop(), 0);
+    const tries = first.matching(/^not acked/).length;
+    const attempt = place.transport === "kafka" ? 1 : tries + 1;
+    const [next] = await place.task("dont-ack:receive").prints(/^received/);
+    assertEquals(next.text, `received Hello #5 (attempt ${attempt})`);
   },
 );
 
@@ -219,13 +233,14 @@ testOn(
   },
 );
 
-testOn(BROKERS, "dlq says so if its name is a slip", async (place) => {
-  const [watch, purge] = [
-    place.task("reject:dlq"),
-    place.task("reject:dlq", "--purge"),
-  ];
+testOn(BROKERS, "dlq --purge says so if its name is a slip", async (place) => {
+  const purge = place.task("reject:dlq", "--purge");
   assertEquals([await purge.exited, purge.lines.length], [1, 1]);
-  assert(purge.output.includes(`has no ${place.topic}.dlq`));
+  assert(purge.output.includes(`has no ${place.topic}.dlq`), purge.output);
+});
+
+testOn(["kafka"], "dlq says so while it waits for its topic", async (place) => {
+  const watch = place.task("reject:dlq");
   await watch.prints(/doesn't exist yet: check the name/);
   await place.fill(1);
   await watch.prints(/^dead letter 1/);

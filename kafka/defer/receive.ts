@@ -1,17 +1,23 @@
 // SPDX-License-Identifier: MIT
-import { type EachBatchPayload, Kafka } from "kafkajs";
-import { createTopics, fromRecord, toHeaders } from "../../lib/kafka.ts";
+
+// Kafka splits a topic into partitions: lists of messages ("records"), each at
+// a numbered offset. A group of receivers saves one offset for each partition.
+// So to ack (acknowledge) a record as done is to ack all those before it too.
+
+import { type EachBatchPayload, Kafka, type KafkaMessage } from "kafkajs";
+import * as helper from "../../lib/kafka.ts";
 import { deferMessageOnError, type Headers, pump } from "../../lib/pump.ts";
 import * as script from "../../lib/script.ts";
 
-const { fail, log, parse } = script;
+const { fail, log, parse } = script; // `fail` prints an error, and exits.
 const { topic, failures, delays } = script.readFlags({
   topic: "greeting.defer",
   failures: 2,
-  delays: [1000, 2000, 4000],
+  delays: [1000, 2000, 4000], // In ms: the wait before each retry.
 });
 
-// It may work later, so any error sets the message aside for the next delay.
+// 1. The handler. It may work later, so any error defers the message: it comes
+// back after a delay, and others are handled meanwhile.
 const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`received ${body.greeting} (attempt ${attempt})`);
   if (body.number % 3 === 0 && attempt <= failures) {
@@ -20,64 +26,71 @@ const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`handled ${body.greeting}`);
 });
 
+// 2. The topics. Kafka can't delay a record, so each delay is a topic that we
+// read late. After the last delay comes the dead-letter queue (DLQ).
 const brokers = await script.kafkaBrokers();
-const kafka = new Kafka({ brokers, logLevel: 0 }); // Add ssl and sasl here.
+const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
+const groupId = topic; // Any name that no other service has.
+const dlq = `${groupId}.dlq`;
+const waitTopic = (ms: number): string => `${groupId}.retry.${ms}`;
+const replays = waitTopic(0); // For dead letters that you send back.
+await helper.createTopics(kafka, topic, dlq, replays, ...delays.map(waitTopic));
+
+// 3. A copy. `acks: -1` has Kafka confirm it only once it is replicated.
 const producer = kafka.producer({ allowAutoTopicCreation: false });
-const consumer = kafka.consumer({
-  groupId: topic,
-  allowAutoTopicCreation: false,
-  sessionTimeout: 10_000, // How long a killed receiver keeps its partitions.
-  maxWaitTimeInMs: 100, // A paused partition resumes with the next fetch.
-});
+async function copy(
+  { key, value }: KafkaMessage,
+  to: string,
+  headers: Headers,
+): Promise<void> {
+  const messages = [{ key, value, headers: helper.toHeaders(headers) }];
+  const confirms = await producer.send({ topic: to, messages, acks: -1 });
+  if (confirms.length === 0) throw new Error(`${to} did not confirm it`);
+}
 
-// Kafka can't delay a record, so each delay is a topic that we read late.
-const waitTopic = (ms: number): string => `${topic}.retry.${ms}`;
-const dlq = `${topic}.dlq`;
-const ours = [0, ...delays].map(waitTopic); // Replays return through 0.
-const topics = [topic, ...await createTopics(kafka, topic, dlq, ...ours)];
-
+// 4. The loop. A batch is the next records of one partition. If we return
+// early, those that we haven't acked come again.
 async function eachBatch(payload: EachBatchPayload): Promise<void> {
   const { batch, resolveOffset, pause, heartbeat, isRunning } = payload;
+  function pauseFor(ms: number): void {
+    const resume = pause(); // Only this partition.
+    setTimeout(resume, ms);
+  }
   for (const record of batch.messages) {
-    if (!isRunning()) return;
-    // Not due yet? Pause this partition, and fetch from here when it is.
-    const delay = Number(batch.topic.split(".").at(-1));
-    const wait = Number(record.timestamp) + delay - Date.now();
-    if (batch.topic !== topic && wait >= 0) {
-      return void setTimeout(pause(), wait);
+    if (!isRunning()) return; // We are stopping.
+    if (batch.topic !== topic) { // A retry. If it isn't due, come back then.
+      const due = Number(record.timestamp) + helper.delayOf(batch.topic);
+      const early = due - Date.now();
+      if (early > 0) return pauseFor(early);
     }
-
-    // With acks -1, `send` resolves once every in-sync replica has the copy.
-    const copyTo = async (to: string, headers: Headers): Promise<void> => {
-      const { key, value } = record;
-      const messages = [{ key, value, headers: toHeaders(headers) }];
-      const [stored] = await producer.send({ topic: to, messages, acks: -1 });
-      if (!stored) throw new Error(`${to} lacks that partition`);
-    };
-    // Without heartbeats, a slow handler would get us evicted from the group.
+    // Kafka evicts a silent receiver. So we send a heartbeat now, which throws
+    // if we must rejoin the group, and more for as long as the handler runs.
+    await heartbeat();
     const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
+    // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
-      ...fromRecord(topic, batch, record),
-      ack: () => resolveOffset(record.offset), // Committed after the batch.
-      dontAck: () => setTimeout(pause(), 1000), // If Kafka refuses the copy.
-      copyToWaitQueue: (headers, ms) => copyTo(waitTopic(ms), headers),
-      copyToDlq: (headers) => copyTo(dlq, headers),
+      ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
+      ack: () => resolveOffset(record.offset), // Saved when the batch ends.
+      dontAck: () => pauseFor(1000), // If Kafka refuses the copy.
+      copyToWaitQueue: (headers, ms) => copy(record, waitTopic(ms), headers),
+      copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, delays, log }).catch(fail);
     clearInterval(beating);
-    // A later ack would pass this record. Leave, and it is fetched again.
-    if (!acked) return;
-    await heartbeat();
+    if (!acked) return; // Acking a later record would skip this one.
   }
 }
 
-// kafkajs restarts after a broken connection. That won't bring back a topic.
-const { CRASH, GROUP_JOIN } = consumer.events;
-consumer.on(CRASH, ({ payload: { restart, error } }) => {
-  if (!restart || /does not host/.test(error.message)) fail(error);
-  log.warn(`reconnecting: ${error.message}`);
+// 5. Start. On Ctrl-C, finish the current record.
+const consumer = kafka.consumer({ ...helper.CONSUMER_OPTIONS, groupId });
+helper.logOutages(consumer, log, fail);
+consumer.on(consumer.events.GROUP_JOIN, () => {
+  log.info(`waiting for messages on ${topic}`);
 });
-consumer.on(GROUP_JOIN, () => log.info(`waiting for messages on ${topic}`));
-await Promise.all([producer.connect(), consumer.connect()]);
+await producer.connect();
+await consumer.connect();
+// Read every wait topic, since an earlier run may have had other delays.
+const topics = [topic, ...await helper.findWaitTopics(kafka, waitTopic)];
 await consumer.subscribe({ topics, fromBeginning: true });
+// With auto-resolve, kafkajs would ack the whole batch even if we return early.
 await consumer.run({ eachBatch, eachBatchAutoResolve: false });
 script.onCtrlC(() => consumer.disconnect());

@@ -1,27 +1,27 @@
 // SPDX-License-Identifier: MIT
 import { Kafka } from "kafkajs";
-import { createTopics } from "../../lib/kafka.ts";
+import * as helper from "../../lib/kafka.ts";
 import * as script from "../../lib/script.ts";
 
-const { topic, ...flags } = script.readFlags({
+const flags = script.readFlags({
   topic: "greeting.dont-ack",
   count: Infinity,
   interval: 500,
-  body: undefined,
+  body: undefined, // Any text, to send in place of the greetings.
 });
+const { topic } = flags;
 
 const brokers = await script.kafkaBrokers();
-const kafka = new Kafka({ brokers, logLevel: 0 }); // Add ssl and sasl here.
+const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
+await helper.createTopics(kafka, topic);
 const producer = kafka.producer({ allowAutoTopicCreation: false });
-await createTopics(kafka, topic);
 await producer.connect();
 
-for await (const { text, body } of script.greetings(flags)) {
-  const MessageId = crypto.randomUUID();
-  // One key means one partition, so the greetings stay in order.
-  const message = { key: "greetings", value: body, headers: { MessageId } };
-  // With acks -1, this resolves once every in-sync replica has the record.
+for await (const { id, text, body } of script.greetings(flags)) {
+  // Kafka keeps messages in order only if they have the same key.
+  const message = { key: "greetings", value: body, headers: { MessageId: id } };
+  // `acks: -1` has Kafka confirm it only once it is replicated.
   await producer.send({ topic, messages: [message], acks: -1 });
-  script.log.info(`sent ${text} as ${MessageId}`);
+  script.log.info(`sent ${text} as ${id}`);
 }
 await producer.disconnect();

@@ -1,36 +1,42 @@
 // SPDX-License-Identifier: MIT
-import { setTimeout as sleep } from "node:timers/promises";
+
+// Shows the dead-letter queue (DLQ), and removes nothing. Given a flag such as
+// --replay, this script's task runs the operator's command instead.
+
 import { Kafka } from "kafkajs";
-import "../../lib/kafka.ts"; // It mends two faults in kafkajs.
+import * as helper from "../../lib/kafka.ts";
 import * as script from "../../lib/script.ts";
 
-const { fail, log } = script;
-await script.operate("kafka", "greeting.reject"); // For --replay and such.
+const { fail, log } = script; // `fail` prints an error, and exits.
 const { topic } = script.readFlags({ topic: "greeting.reject" });
-const dlq = `${topic}.dlq`;
+const groupId = topic; // The same as in receive.ts.
+const dlq = `${groupId}.dlq`;
 
 const brokers = await script.kafkaBrokers();
-const kafka = new Kafka({ brokers, logLevel: 0 }); // Add ssl and sasl here.
-
-const admin = kafka.admin();
-for (let waited = 0; !(await admin.listTopics()).includes(dlq); waited++) {
-  if (waited === 20) log.warn(`${dlq} doesn't exist yet: check the name`);
-  await sleep(250);
-}
-await admin.disconnect();
+const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
+await helper.waitForTopic(kafka, dlq, log); // The receiver creates it.
 
 // Reading a topic removes nothing, and a new group reads it from the start.
-const groupId = `${dlq}.${crypto.randomUUID()}`;
-const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 100 });
+const newGroup = `${dlq}.${crypto.randomUUID()}`;
+const consumer = kafka.consumer({
+  ...helper.CONSUMER_OPTIONS,
+  groupId: newGroup,
+});
 consumer.on(consumer.events.CRASH, ({ payload }) => fail(payload.error));
+await consumer.connect();
 await consumer.subscribe({ topic: dlq, fromBeginning: true });
 await consumer.run({
-  autoCommit: false,
+  autoCommit: false, // Don't save how far we have read.
   // deno-lint-ignore require-await -- kafkajs wants a promise.
   async eachMessage({ message: { value, headers = {} } }) {
-    const { MessageId, OriginalTopic, RejectionReason } = headers;
+    const { MessageId = "(no id)", OriginalTopic = "elsewhere" } = headers;
+    const { RejectionReason, RejectionMessage = "" } = headers;
     log.warn(`dead letter ${MessageId} ${value} from ${OriginalTopic}`);
-    log.warn(`  ${RejectionReason}: ${headers.RejectionMessage}`);
+    if (RejectionReason) {
+      log.warn(`  ${RejectionReason}: ${RejectionMessage}`);
+    } else { // Another tool put it here, and has headers of its own.
+      for (const name in headers) log.warn(`  ${name}: ${headers[name]}`);
+    }
   },
 });
 log.info(`waiting for messages on ${dlq}`);

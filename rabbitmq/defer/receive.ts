@@ -1,16 +1,24 @@
 // SPDX-License-Identifier: MIT
-import amqplib, { type ChannelModel, type ConsumeMessage } from "amqplib";
+
+// RabbitMQ keeps a message in its queue until we ack (acknowledge) it as done.
+// We talk to it on a channel. If that closes first, the message comes again.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import amqplib from "amqplib";
+import type { ChannelModel, ConfirmChannel, ConsumeMessage } from "amqplib";
+import * as helper from "../../lib/rabbitmq.ts";
 import { deferMessageOnError, type Headers, pump } from "../../lib/pump.ts";
 import * as script from "../../lib/script.ts";
 
-const { fail, log, parse } = script;
+const { fail, log, parse } = script; // `fail` prints an error, and exits.
 const { topic, failures, delays } = script.readFlags({
-  topic: "greeting.defer",
+  topic: "greeting.defer", // The name of our queue.
   failures: 2,
-  delays: [1000, 2000, 4000],
+  delays: [1000, 2000, 4000], // In ms: the wait before each retry.
 });
 
-// It may work later, so any error sets the message aside for the next delay.
+// 1. The handler. It may work later, so any error defers the message: it comes
+// back after a delay, and others are handled meanwhile.
 const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`received ${body.greeting} (attempt ${attempt})`);
   if (body.number % 3 === 0 && attempt <= failures) {
@@ -19,72 +27,87 @@ const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`handled ${body.greeting}`);
 });
 
-// amqplib calls `setup` for each connection, and reconnects by itself.
-const recovery = { setup, initialMaxRetries: 0, maxDelay: 5000 };
-const options = { recovery, noDelay: true, timeout: 7000 };
-const rabbit = await amqplib.connect(await script.rabbitmqUrl(), options);
-rabbit.on("error", () => {}); // The next event follows.
-rabbit.on("reconnect-scheduled", (e) => log.warn(`reconnecting: ${e.error}`));
-
-async function setup(connection: ChannelModel): Promise<void> {
-  const channel = await connection.createConfirmChannel();
-  let open = true;
-  channel.on("error", fail).on("close", () => open = false);
-  // A copy for a missing queue is confirmed too, but it is returned first.
-  channel.on("return", ({ fields }) => fail(`${fields.routingKey} is gone`));
-
-  // By default, a quorum queue drops a message after 21 deliveries.
-  const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
-  await channel.assertQueue(topic, { arguments: keep });
-  const patient = { ...keep, "x-consumer-timeout": 2 ** 31 - 1 }; // For dlq.ts.
-  await channel.assertQueue(`${topic}.dlq`, { arguments: patient });
-
-  // Nobody reads a wait queue. Its messages expire, back into the source.
+// 2. The queues. `assertQueue` creates one, unless it exists.
+const dlq = `${topic}.dlq`;
+const waitQueue = (ms: number): string => `${topic}.retry.${ms}`;
+async function createQueues(channel: ConfirmChannel): Promise<void> {
+  // A quorum queue is replicated. By default, it drops a message that it has
+  // delivered 21 times, so we raise that limit as far as it goes.
+  const quorum = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
+  await channel.assertQueue(topic, { arguments: quorum });
+  // Nobody reads a wait queue. Its messages expire, and go back to our queue.
   for (const ms of delays) {
-    await channel.assertQueue(`${topic}.retry.${ms}`, {
-      messageTtl: ms,
-      deadLetterExchange: "",
-      deadLetterRoutingKey: topic,
-      overflow: "reject-publish", // The next line needs this one.
-      arguments: { ...keep, "x-dead-letter-strategy": "at-least-once" },
+    await channel.assertQueue(waitQueue(ms), {
+      messageTtl: ms, // How long a message stays.
+      deadLetterExchange: "", // Then it goes straight to a queue:
+      deadLetterRoutingKey: topic, // this one.
+      // With these two, it stays until our queue has safely taken it.
+      overflow: "reject-publish",
+      arguments: { ...quorum, "x-dead-letter-strategy": "at-least-once" },
     });
   }
+  // After the last delay comes the dead-letter queue (DLQ).
+  await channel.assertQueue(dlq, { arguments: helper.DLQ_ARGUMENTS });
+}
 
-  async function onMessage(message: ConsumeMessage): Promise<void> {
-    const { content: body, properties: { headers = {}, ...kept } } = message;
-    const id = kept.messageId ||= crypto.randomUUID();
-    headers.OriginalExchange ??= message.fields.exchange;
-    headers.OriginalRoutingKey ??= message.fields.routingKey;
-    // A copy must not expire, go to other queues, or pass for a loop.
-    kept.expiration = kept.userId = undefined;
-    for (const name of ["CC", "BCC", "x-death"]) delete headers[name];
-    async function copyTo(queue: string, headers: Headers): Promise<void> {
-      const safe = { ...kept, headers, persistent: true, mandatory: true };
-      channel.sendToQueue(queue, body, safe);
-      await channel.waitForConfirms(); // Only now is the copy on disk.
-    }
-    await pump({
-      id,
-      body,
-      headers,
-      ack: () => open && channel.ack(message),
-      dontAck: () => setTimeout(() => open && channel.nack(message), 1000),
-      copyToWaitQueue: (copy, ms) => copyTo(`${topic}.retry.${ms}`, copy),
-      copyToDlq: (copy) => copyTo(`${topic}.dlq`, copy),
-    }, { topic, parse, handler, delays, log });
+// 3. Each message.
+async function onMessage(
+  channel: ConfirmChannel,
+  message: ConsumeMessage,
+): Promise<void> {
+  async function copy(queue: string, headers: Headers): Promise<void> {
+    channel.sendToQueue(queue, message.content, {
+      ...helper.propertiesOfCopy(message, headers),
+      persistent: true, // Write it to disk.
+      mandatory: true, // If that queue is missing, return it to us.
+    });
+    await channel.waitForConfirms(); // Only now is the copy safe.
   }
+  // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
+  await pump({
+    ...helper.fromMessage(topic, message), // Its id, body and headers.
+    ack: () => channel.ack(message),
+    async dontAck() { // If RabbitMQ refuses the copy.
+      await sleep(1000);
+      channel.nack(message); // Put it back at the front of the queue.
+    },
+    copyToWaitQueue: (headers, ms) => copy(waitQueue(ms), headers),
+    copyToDlq: (headers) => copy(dlq, headers),
+  }, { topic, parse, handler, delays, log });
+}
 
-  let inHand = Promise.resolve();
-  await channel.prefetch(1); // One at a time.
+// 4. Receiving. On Ctrl-C, finish the current message.
+async function receive(connection: ChannelModel): Promise<void> {
+  const channel = await connection.createConfirmChannel();
+  let closed = false;
+  channel.on("close", () => closed = true);
+  channel.on("error", fail);
+  // A returned copy is confirmed too, a moment later. Close before that, so
+  // that the original isn't acked. Reconnecting then creates the queue again.
+  channel.on("return", ({ fields }) => {
+    log.warn(`${fields.routingKey} is gone`);
+    connection.close();
+  });
+  await createQueues(channel);
+  await channel.prefetch(1); // Give us one message at a time.
+
   log.info(`waiting for messages on ${topic}`);
+  let current = Promise.resolve();
   const { consumerTag } = await channel.consume(topic, (message) => {
-    if (!message) return fail(`RabbitMQ stopped our consumer on ${topic}`);
-    inHand = inHand.then(() => onMessage(message)).catch(fail);
+    if (!message) return fail(`RabbitMQ has stopped delivering from ${topic}`);
+    current = onMessage(channel, message).catch((error) => {
+      if (!closed) fail(error); // If it has closed, the message comes again.
+    });
   });
   script.onCtrlC(async () => {
-    await channel.cancel(consumerTag);
-    await inHand;
-    open = false;
-    await channel.close(); // It first passes on our last ack.
+    await channel.cancel(consumerTag); // No more messages.
+    await current;
+    closed = true;
+    await channel.close(); // This sends our last ack first.
   });
 }
+
+// 5. Start. amqplib calls `receive` now, and again whenever it has reconnected.
+const url = await script.rabbitmqUrl();
+const rabbit = await amqplib.connect(url, helper.withRecovery(receive));
+helper.logOutages(rabbit, log);

@@ -1,57 +1,53 @@
 // SPDX-License-Identifier: MIT
-import { Buffer } from "node:buffer";
-import { setTimeout as sleep } from "node:timers/promises";
+
+// Shows the dead-letter queue (DLQ). Given a flag such as --replay, this
+// script's task runs the operator's command instead.
+//
+// RabbitMQ counts each look as a delivery. If your broker has a policy that
+// limits deliveries, looking can drop a letter: use `pump-dlq` there, which in
+// this project is `deno task dlq`.
+
 import amqplib from "amqplib";
+import * as helper from "../../lib/rabbitmq.ts";
 import * as script from "../../lib/script.ts";
 
-const { fail, log } = script;
-await script.operate("rabbitmq", "greeting.dont-ack"); // For --replay and such.
+const { fail, log } = script; // `fail` prints an error, and exits.
 const { topic } = script.readFlags({ topic: "greeting.dont-ack" });
 const dlq = `${topic}.dlq`;
 log.info("don't-ack never gives up, so only unreadable messages come here");
 
-const options = { noDelay: true, timeout: 7000 };
-const connection = await amqplib.connect(await script.rabbitmqUrl(), options);
-connection.on("error", fail).on("close", fail);
+const url = await script.rabbitmqUrl();
+const connection = await amqplib.connect(url, helper.SOCKET_OPTIONS);
+connection.on("error", fail);
+connection.on("close", fail);
+const channel = await connection.createChannel();
+channel.on("error", fail);
 
-// Asking for a missing queue closes the channel, so each try takes a new one.
-async function exists(): Promise<boolean> {
-  const aside = (await connection.createChannel()).on("error", () => {});
-  return aside.checkQueue(dlq).then(() => true, (e) => e.code !== 404);
-}
-for (let waited = 0; !await exists(); waited++) {
-  if (waited === 20) log.warn(`${dlq} doesn't exist yet: check the name`);
-  await sleep(250);
-}
-
-const channel = (await connection.createConfirmChannel()).on("error", fail);
-const { messageCount, consumerCount } = await channel.checkQueue(dlq);
+// This creates the DLQ, or fails if it exists with other arguments than ours.
+const { consumerCount } = await channel.assertQueue(dlq, {
+  arguments: helper.DLQ_ARGUMENTS,
+});
 if (consumerCount > 0) fail(`another reader holds the letters in ${dlq}`);
 
-// Each look counts as a delivery, and a policy may limit those. So the letters
-// that are here already start afresh, one at a time: copy first, ack second.
-channel.sendToQueue("", Buffer.from("?")); // Take none until we may publish.
-await channel.waitForConfirms();
-for (let left = messageCount; left > 0; left--) {
-  const letter = await channel.get(dlq);
-  if (!letter) break;
-  delete letter.properties.headers?.CC; // It would reach other queues too.
-  const same = { ...letter.properties, userId: undefined };
-  channel.sendToQueue(dlq, letter.content, same);
-  await channel.waitForConfirms();
-  channel.ack(letter);
-}
-
-// RabbitMQ can't browse. We never ack, so the letters go back when we leave.
-let room = 65_535; // The most that a consumer may hold.
-await channel.prefetch(room);
+// RabbitMQ can't browse a queue. So we take the letters and never ack
+// (acknowledge) them, and they all go back when we exit.
+const MOST = 65_535; // RabbitMQ lets one reader hold no more.
+await channel.prefetch(MOST);
 log.info(`waiting for messages on ${dlq}`);
-const { consumerTag } = await channel.consume(dlq, (letter) => {
-  if (!letter) return fail(`RabbitMQ stopped our consumer on ${dlq}`);
-  const { messageId, headers = {} } = letter.properties;
-  const { OriginalTopic, RejectionReason, RejectionMessage } = headers;
+let shown = 0;
+await channel.consume(dlq, (letter) => {
+  if (!letter) return fail(`RabbitMQ has stopped delivering from ${dlq}`);
+  const { messageId = "(no id)", headers = {} } = letter.properties;
+  const { OriginalTopic = "elsewhere" } = headers;
+  const { RejectionReason, RejectionMessage = "" } = headers;
   log.warn(`dead letter ${messageId} ${letter.content} from ${OriginalTopic}`);
-  log.warn(`  ${RejectionReason}: ${RejectionMessage}`);
-  if (--room === 0) log.warn("no more can be shown: try --json");
+  if (RejectionReason) {
+    log.warn(`  ${RejectionReason}: ${RejectionMessage}`);
+  } else { // Another tool put it here, and has headers of its own.
+    for (const [name, value] of Object.entries(headers)) {
+      log.warn(`  ${name}: ${JSON.stringify(value)}`);
+    }
+  }
+  shown++;
+  if (shown === MOST) log.warn("no more can be shown: try --json");
 });
-script.onCtrlC(() => channel.cancel(consumerTag)); // It passes on our last ack.

@@ -1,15 +1,23 @@
 // SPDX-License-Identifier: MIT
-import amqplib, { type ChannelModel, type ConsumeMessage } from "amqplib";
+
+// RabbitMQ keeps a message in its queue until we ack (acknowledge) it as done.
+// We talk to it on a channel. If that closes first, the message comes again.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import amqplib from "amqplib";
+import type { ChannelModel, ConfirmChannel, ConsumeMessage } from "amqplib";
+import * as helper from "../../lib/rabbitmq.ts";
 import { dontAckOnError, type Headers, pump } from "../../lib/pump.ts";
 import * as script from "../../lib/script.ts";
 
-const { fail, log, parse } = script;
+const { fail, log, parse } = script; // `fail` prints an error, and exits.
 const { topic, failures } = script.readFlags({
-  topic: "greeting.dont-ack",
+  topic: "greeting.dont-ack", // The name of our queue.
   failures: 2,
 });
 
-// Nothing may pass it, so any error leaves the message on the broker.
+// 1. The handler. The next message would fail too, so after any error we don't
+// ack: the same message comes again, and the others wait.
 const handler = dontAckOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`received ${body.greeting} (attempt ${attempt})`);
   if (body.number % 5 === 0 && attempt <= failures) {
@@ -18,65 +26,76 @@ const handler = dontAckOnError<script.Greeting>(({ body, attempt }) => {
   log.info(`handled ${body.greeting}`);
 });
 
-// amqplib calls `setup` for each connection, and reconnects by itself.
-const recovery = { setup, initialMaxRetries: 0, maxDelay: 5000 };
-const options = { recovery, noDelay: true, timeout: 7000 };
-const rabbit = await amqplib.connect(await script.rabbitmqUrl(), options);
-rabbit.on("error", () => {}); // The next event follows.
-rabbit.on("reconnect-scheduled", (e) => log.warn(`reconnecting: ${e.error}`));
+// 2. The queues. `assertQueue` creates one, unless it exists.
+const dlq = `${topic}.dlq`;
+async function createQueues(channel: ConfirmChannel): Promise<void> {
+  // A quorum queue is replicated. By default, it drops a message that it has
+  // delivered 21 times, so we raise that limit as far as it goes.
+  const quorum = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
+  await channel.assertQueue(topic, { arguments: quorum });
+  // No retry can mend a message that `parse` can't read, so that alone goes to
+  // a dead-letter queue (DLQ).
+  await channel.assertQueue(dlq, { arguments: helper.DLQ_ARGUMENTS });
+}
 
-async function setup(connection: ChannelModel): Promise<void> {
-  const channel = await connection.createConfirmChannel();
-  let open = true;
-  channel.on("error", fail).on("close", () => open = false);
-  // A copy for a missing queue is confirmed too, but it is returned first.
-  channel.on("return", ({ fields }) => fail(`${fields.routingKey} is gone`));
-
-  // By default, a quorum queue drops a message after 21 deliveries.
-  const keep = { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 };
-  await channel.assertQueue(topic, { arguments: keep });
-  // Only an unreadable message goes to the DLQ, for no retry could mend it.
-  const patient = { ...keep, "x-consumer-timeout": 2 ** 31 - 1 }; // For dlq.ts.
-  await channel.assertQueue(`${topic}.dlq`, { arguments: patient });
-
-  async function onMessage(message: ConsumeMessage): Promise<void> {
-    const { content: body, properties: { headers = {}, ...kept } } = message;
-    const id = kept.messageId ||= crypto.randomUUID();
-    headers.OriginalExchange ??= message.fields.exchange;
-    headers.OriginalRoutingKey ??= message.fields.routingKey;
-    // A copy must not expire, go to other queues, or pass for a loop.
-    kept.expiration = kept.userId = undefined;
-    for (const name of ["CC", "BCC", "x-death"]) delete headers[name];
-    async function copyTo(queue: string, headers: Headers): Promise<void> {
-      const safe = { ...kept, headers, persistent: true, mandatory: true };
-      channel.sendToQueue(queue, body, safe);
-      await channel.waitForConfirms(); // Only now is the copy on disk.
-    }
-    // The queue counts how often it has come back. Version 4.3 renamed that.
-    const count = headers["x-acquired-count"] ?? headers["x-delivery-count"];
-    await pump({
-      id,
-      body,
-      headers,
-      redeliveries: message.fields.redelivered ? count : 0,
-      ack: () => open && channel.ack(message),
-      // Pause, then nack: the message goes back to the head of the queue.
-      dontAck: () => setTimeout(() => open && channel.nack(message), 1000),
-      copyToDlq: (copy) => copyTo(`${topic}.dlq`, copy),
-    }, { topic, parse, handler, log });
+// 3. Each message.
+async function onMessage(
+  channel: ConfirmChannel,
+  message: ConsumeMessage,
+): Promise<void> {
+  async function copy(queue: string, headers: Headers): Promise<void> {
+    channel.sendToQueue(queue, message.content, {
+      ...helper.propertiesOfCopy(message, headers),
+      persistent: true, // Write it to disk.
+      mandatory: true, // If that queue is missing, return it to us.
+    });
+    await channel.waitForConfirms(); // Only now is the copy safe.
   }
+  // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
+  await pump({
+    ...helper.fromMessage(topic, message), // Its id, body and headers.
+    redeliveries: helper.redeliveriesOf(message), // For `attempt`.
+    ack: () => channel.ack(message),
+    async dontAck() {
+      await sleep(1000);
+      channel.nack(message); // Put it back at the front of the queue.
+    },
+    copyToDlq: (headers) => copy(dlq, headers),
+  }, { topic, parse, handler, log });
+}
 
-  let inHand = Promise.resolve();
-  await channel.prefetch(1); // One at a time.
+// 4. Receiving. On Ctrl-C, finish the current message.
+async function receive(connection: ChannelModel): Promise<void> {
+  const channel = await connection.createConfirmChannel();
+  let closed = false;
+  channel.on("close", () => closed = true);
+  channel.on("error", fail);
+  // A returned copy is confirmed too, a moment later. Close before that, so
+  // that the original isn't acked. Reconnecting then creates the queue again.
+  channel.on("return", ({ fields }) => {
+    log.warn(`${fields.routingKey} is gone`);
+    connection.close();
+  });
+  await createQueues(channel);
+  await channel.prefetch(1); // Give us one message at a time.
+
   log.info(`waiting for messages on ${topic}`);
+  let current = Promise.resolve();
   const { consumerTag } = await channel.consume(topic, (message) => {
-    if (!message) return fail(`RabbitMQ stopped our consumer on ${topic}`);
-    inHand = inHand.then(() => onMessage(message)).catch(fail);
+    if (!message) return fail(`RabbitMQ has stopped delivering from ${topic}`);
+    current = onMessage(channel, message).catch((error) => {
+      if (!closed) fail(error); // If it has closed, the message comes again.
+    });
   });
   script.onCtrlC(async () => {
-    await channel.cancel(consumerTag);
-    await inHand;
-    open = false;
-    await channel.close(); // It first passes on our last ack.
+    await channel.cancel(consumerTag); // No more messages.
+    await current;
+    closed = true;
+    await channel.close(); // This sends our last ack first.
   });
 }
+
+// 5. Start. amqplib calls `receive` now, and again whenever it has reconnected.
+const url = await script.rabbitmqUrl();
+const rabbit = await amqplib.connect(url, helper.withRecovery(receive));
+helper.logOutages(rabbit, log);

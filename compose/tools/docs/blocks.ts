@@ -4,10 +4,12 @@
 //   <!-- excerpt: lib/pump.ts -->                  the file
 //   <!-- excerpt: lib/pump.ts | first | last -->   from one line to another
 //   <!-- output: kafka:defer:receive -->           what a real run prints
-//   <!-- files: kafka/defer -->                    its receiver, and what that imports
+//   <!-- files: kafka/defer -->                    its scripts, and what they import
+//   <!-- picture -->                               a drawing, which stays as it is
 
 import { globSync, readFileSync } from "node:fs";
 import { join, posix } from "node:path";
+import { numberIn } from "../../demo/story.ts";
 import { ROOT } from "../../paths.ts";
 import { outputOf } from "./outputs.ts";
 
@@ -68,7 +70,8 @@ export function withImports(...files: string[]): string[] {
 }
 
 function filesToCopy(sample: string): string {
-  return withImports(`${sample}/receive.ts`).join("\n");
+  const scripts = ["receive", "send", "dlq"].map((s) => `${sample}/${s}.ts`);
+  return withImports(...scripts).join("\n");
 }
 
 /** What is the same in every run: each greeting's lines, less times and ids. */
@@ -76,14 +79,14 @@ export function gist(output: string): string {
   const greetings: string[][] = [];
   let number = 0;
   for (const line of output.trimEnd().split("\n")) {
-    number = Number(line.match(/Hello #(\d+)/)?.[1] ?? number);
+    number = numberIn(line) ?? number;
     (greetings[number] ??= []).push(
       line
         .replace(
           /(\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\d\.\d{3}|took \d+|\b\d{13}\b/g,
           "TIME",
         )
-        .replace(/[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}/g, "ID")
+        .replace(/([\da-f]{8}(-[\da-f]{4}){3})?-[\da-f]{12}/g, "ID")
         // In a timeline, lengths are times too.
         .replace(/^( +\d+s)+$|[ ·]+(?=[●RDN])|(?<=[~=])[~=]+/g, ""),
     );

@@ -2,8 +2,6 @@
 
 // Stands in for the part of @std/cli that we call. See ../jsr.ts.
 
-import { parseArgs as tokenize } from "node:util";
-
 export interface ParseOptions {
   string?: readonly string[];
   boolean?: readonly string[];
@@ -14,23 +12,16 @@ export function parseArgs(
   args: readonly string[],
   { string = [], boolean = [], unknown }: ParseOptions = {},
 ): Record<string, unknown> {
-  const options = Object.fromEntries(
-    string.map((name) => [name, { type: "string" as const }]),
-  );
-  const { tokens } = tokenize({
-    args: [...args],
-    options,
-    strict: false,
-    tokens: true,
-  });
   const result: Record<string, unknown> = { _: [] };
   for (const name of boolean) result[name] = false;
-  for (const token of tokens) {
-    if (token.kind === "option" && string.includes(token.name)) {
-      result[token.name] = token.value ?? "";
-    } else if (token.kind === "option" && boolean.includes(token.name)) {
-      result[token.name] = token.value !== "false";
-    } else unknown?.(args[token.index]);
+  for (let i = 0; i < args.length; i++) {
+    const [, name, value] = args[i].match(/^(?:--|-(?=.$))(.+?)(?:=(.*))?$/s) ??
+      [];
+    if (boolean.includes(name)) result[name] = value !== "false";
+    else if (!string.includes(name)) unknown?.(args[i]);
+    else if (value !== undefined) result[name] = value;
+    // The next word is no value if it is empty, or starts with a dash.
+    else result[name] = /^[^-]/.test(args[i + 1] ?? "") ? args[++i] : "";
   }
   return result;
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// A sample's dlq task hands its flags to this, which makes a request of them.
+// A sample's dlq task runs this first, with `deno run --preload`. Given one of
+// the operator's flags, it does the work and exits. Otherwise dlq.ts follows.
 
 import { UnreachableError } from "../transport/session.ts";
 import { UsageError } from "./address.ts";
@@ -21,7 +22,17 @@ interface TaskFlags extends Flags {
   purge?: boolean;
 }
 
-export function operate(
+const [broker, sample] = Deno.mainModule.split("/").slice(-3);
+if (Deno.args.some(isForOperator)) {
+  await operate(broker, `greeting.${sample}`, Deno.args);
+}
+
+/** Any flag but --topic, which is the only one that dlq.ts takes. */
+function isForOperator(arg: string): boolean {
+  return arg.startsWith("-") && arg !== "--" && !/^--topic(=|$)/.test(arg);
+}
+
+function operate(
   broker: string,
   usualTopic: string,
   args: string[],
