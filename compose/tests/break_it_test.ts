@@ -4,11 +4,10 @@
 
 import { assertEquals } from "@std/assert";
 import { BROKERS, newPlace, sleep } from "../harness/place.ts";
-import { Script } from "../demo/script.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { ROOT } from "../paths.ts";
 import { read } from "../tools/docs/blocks.ts";
-import { diffIn, edited } from "./edited.ts";
+import { commandsIn, diffsIn, edited, together } from "./edited.ts";
 
 const handles = (script, n) =>
   script.matching(new RegExp(`^handled Hello #${n}$`)).length > 0;
@@ -55,23 +54,19 @@ async function endsWell(broker, sample, broken) {
   const page = read(`${broker}/${sample}/README.md`);
   await using place = await newPlace(broker);
   place.delaysUsed.add(20_000);
-  const diff = diffIn(page, "Break it");
+  const [diff] = diffsIn(page, "Break it");
   const cwd = broken ? await edited(place, sample, ...diff) : ROOT;
-  const commands = page.split("## Break it")[1].match(/(?<=^deno task ).*/gm);
-  const starters = commands.map((command) => () => {
-    const [task, ...args] = command.replace(`broken.${sample}`, place.topic)
-      .split(" ");
-    return place.stack.use(Script.task(task, args, { cwd }));
-  });
-  return await STORIES[sample](starters);
+  return await STORIES[sample](commandsIn(page, "Break it", place, cwd));
 }
 
-for (const sample of SAMPLES) {
-  Deno.test(`${sample} loses a greeting with its page's diff, and not without`, async () => {
-    const runs = BROKERS.flatMap((broker) =>
-      [true, false].map((broken) => endsWell(broker, sample, broken))
-    );
-    await Promise.allSettled(runs);
-    assertEquals(await Promise.all(runs), [false, true, false, true]);
-  });
-}
+// They mostly wait, so they run side by side.
+Deno.test("each sample loses a greeting with its page's diff, and not without", async () => {
+  await together(BROKERS.flatMap((broker) =>
+    SAMPLES.map(async (sample) => {
+      const runs = [true, false].map((broken) =>
+        endsWell(broker, sample, broken)
+      );
+      assertEquals(await together(runs), [false, true], `${broker}:${sample}`);
+    })
+  ));
+});

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 
-// A reader makes a sample their own: copies it, and edits it.
+// A reader edits a sample: as the pages say to, and as comes naturally.
 
-import { cpSync, existsSync, writeFileSync } from "node:fs";
+import { once } from "node:events";
+import { cpSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { text } from "../harness/fakes.ts";
@@ -13,76 +14,162 @@ import {
   newPlace,
   range,
   testOn,
+  until,
 } from "../harness/place.ts";
-import { OwnBroker } from "../harness/own-brokers.ts";
 import { execute, freePort } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { ROOT } from "../paths.ts";
 import { read, withImports } from "../tools/docs/blocks.ts";
-import { diffIn, edited } from "./edited.ts";
+import { blocksIn, commandsIn, diffsIn, edited, together } from "./edited.ts";
 
-async function kafkaWithLogin(stack) {
-  const own = stack.use(new OwnBroker("kafka"));
-  const login = `127.0.0.1:${freePort()}`;
-  const listeners = `PLAINTEXT://${own.where},LOGIN://${login}`;
-  own.instance.settings = {
-    "listeners":
-      `${listeners},CONTROLLER://127.0.0.1:${own.instance.secondPort}`,
-    "advertised.listeners": listeners,
-    "listener.security.protocol.map":
-      "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,LOGIN:SASL_PLAINTEXT",
-    "sasl.enabled.mechanisms": "PLAIN",
-    "listener.name.login.plain.sasl.jaas.config":
-      'org.apache.kafka.common.security.plain.PlainLoginModule required user_me="secret";',
-  };
-  await own.start();
-  return { address: own.address, login };
+const IMPORT = 'import * as script from "../../lib/script.ts";';
+const HANDLER = "({ body, attempt }) => {";
+const texts = (lines) => lines.map(({ text }) => text);
+
+/** Plays a section of lib/README.md with its first diff, and then with both. */
+async function beforeAndAfter(heading, play) {
+  const page = read("lib/README.md");
+  const [mistake, cure] = diffsIn(page, heading);
+  return await together(
+    BROKERS.flatMap((broker) =>
+      [mistake, [...mistake, ...cure]].map(async (edits) => {
+        await using place = await newPlace(broker);
+        const cwd = await edited(place, "reject", ...edits);
+        return await play(commandsIn(page, heading, place, cwd), place);
+      })
+    ),
+  );
 }
 
-for (const broker of BROKERS) {
-  Deno.test(`${broker}: defer runs under Node, on the README's stand-in`, async () => {
-    await using stack = new AsyncDisposableStack();
-    const own = broker === "kafka" ? await kafkaWithLogin(stack) : undefined;
-    const place = stack.use(await newPlace(broker, own?.address));
-    const cwd = await place.folder();
-    const page = read(`${broker}/defer/README.md`);
-    const files = page.match(/<!-- files: .* -->\n+```text\n([^]*?)\n```/)[1]
-      .split("\n");
-    for (const file of files) cpSync(join(ROOT, file), join(cwd, file));
-    const [, standIn] = read("README.md").match(
-      /stand-in.ts -->\n+```ts\n([^]*?)```/,
-    );
-    writeFileSync(
-      join(cwd, "lib/script.ts"),
-      standIn.replace("localhost:9092", own?.login)
-        .replace("amqp://localhost:5672", place.options.url),
-    );
-    const sasl =
-      'sasl: { mechanism: "plain", username: "me", password: "secret" }';
-    writeFileSync(
-      join(cwd, files[0]),
-      read(files[0]).replace("greeting.defer", place.topic)
-        .replace("new Kafka({", `new Kafka({ ${sasl},`),
-    );
-    writeFileSync(join(cwd, "package.json"), "{}");
-    const client = broker === "kafka" ? "kafkajs" : "amqplib";
-    await execute(["npm", "install", "node@24", client], { cwd });
-    const program = join(cwd, "node_modules/node/bin/node");
-    const start = () =>
-      place.stack.use(new Script([files[0]], { program, cwd }));
+Deno.test("an order comes twice, and its business key has it charged once", async () => {
+  const charges = await beforeAndAfter(
+    "It can come twice",
+    async ([send, crash, restart]) => {
+      assertEquals(await send().exited, 0);
+      const first = crash();
+      assertEquals(await first.exited, 1);
+      assertEquals(first.lines.at(-1).text, "charges: 1");
+      const [{ text }] = await restart().prints(/^charges/);
+      return text;
+    },
+  );
+  assertEquals(charges, BROKERS.flatMap(() => ["charges: 2", "charges: 1"]));
+});
 
-    const first = start();
-    await first.prints(/^waiting/);
-    await place.send(greeting(3), "not json", greeting(4));
-    await first.prints(/^handled Hello #4/);
-    await first.stop("SIGKILL");
-    const second = start();
-    await second.prints(/^received Hello #3 \(attempt 3\)/);
-    await second.prints(/^handled Hello #3/);
-    assertEquals(await second.stop(), 0, second.output);
-    assertEquals(text((await place.dlq().list())[0].body), "not json");
+Deno.test("a forgotten await loses the message", async () => {
+  const letters = await beforeAndAfter(
+    "Break it: forget an `await`",
+    async ([receive, send], place) => {
+      const first = receive();
+      await first.prints(/^waiting/);
+      send();
+      await first.prints(/the database refused it$/);
+      const crashed = first.matching(/^handled Hello #2/).length > 0;
+      assertEquals(await (crashed ? first.exited : first.stop()), +crashed);
+      await place.send(greeting(3));
+      const [next] = await receive().prints(/^received/);
+      assertMatch(next.text, /Hello #3/);
+      return (await place.dlq().list()).map(({ body }) => text(body));
+    },
+  );
+  assertEquals(letters, BROKERS.flatMap(() => [[], [greeting(2)]]));
+});
+
+/** A payment service and a database, each of which fails one order once. */
+function startShop(place) {
+  const [calls, paid] = [[], []];
+  const stop = new AbortController();
+  const answer = (status) => new Response(null, { status });
+  const options = { hostname: "127.0.0.1", port: 0, onListen() {} };
+  const server = Deno.serve(options, async (request) => {
+    const key = request.headers.get("Idempotency-Key");
+    const call = key ? `charge ${key}` : `mark ${await request.text()}`;
+    const isFirst = !calls.includes(call);
+    calls.push(call);
+    if (call === "charge declined") return answer(402);
+    if (call === "charge limited" && isFirst) return answer(429);
+    if (call === "mark outage" && isFirst) return answer(503);
+    if (call === "charge slow" && isFirst) await once(stop.signal, "abort");
+    if (!key) paid.push(call.split(" ")[1]);
+    return answer(204);
   });
+  place.stack.defer(() => {
+    stop.abort();
+    return server.shutdown();
+  });
+  const code = `const paymentsUrl = "http://127.0.0.1:${server.addr.port}";
+    const database = { async markPaid(body) {
+      const { ok } = await fetch(paymentsUrl, { method: "POST", body });
+      if (!ok) throw new Error("the database is down");
+    } };`;
+  return { code, calls, paid };
 }
+
+testOn(
+  BROKERS,
+  "the README's real handler takes all three actions",
+  async (place) => {
+    const shop = startShop(place);
+    const [handler] = blocksIn(read("README.md"), "A real handler", "ts");
+    const cwd = await edited(
+      place,
+      "defer",
+      [IMPORT, `${IMPORT} ${shop.code}`],
+      [
+        "deferMessageOnError, ",
+        "deferMessageOnError, DeferMessageAction, dontAckOnError, RejectMessageAction, ",
+      ],
+      ["const handler =", `${handler}\nconst replaced =`],
+      [
+        "topic, parse,",
+        "topic, parse: (b) => JSON.parse(new TextDecoder().decode(b)),",
+      ],
+    );
+    const orders = ["free", "declined", "limited", "slow", "outage", "fine"];
+    for (const orderId of orders) {
+      const body = JSON.stringify({
+        orderId,
+        cents: orderId === "free" ? 0 : 5,
+      });
+      await place.broker.send(place.topic, { id: orderId, body, key: "k" });
+    }
+    const receive = place.script("defer:receive", [], { cwd });
+    await until("four payments", () => shop.paid.length === 4);
+    assertMatch(
+      texts(receive.lines.slice(1)).join("\n"),
+      new RegExp(`^rejected free: DeliveryError: nothing to charge
+rejected declined: DeliveryError: HTTP 402
+deferred limited for 1000 ms: HTTP 429
+deferred slow for 1000 ms: no answer: .*time.*
+not acked outage: the database is down$`),
+    );
+    assert(shop.paid.indexOf("outage") < shop.paid.indexOf("fine"));
+    // It was charged again, under the same key.
+    assertEquals(shop.calls.filter((c) => c === "charge outage").length, 2);
+  },
+);
+
+testOn(
+  BROKERS,
+  "the line and the letter say what went wrong",
+  async (place) => {
+    const failing = `async ${HANDLER}
+    if (body.number === 1) await fetch("http://127.0.0.1:${freePort()}");
+    if (body.number === 2) throw new AggregateError([new Error("connect ETIMEDOUT")]);
+    if (body.number === 3) throw { code: "E_QUOTA" };`;
+    const cwd = await edited(place, "reject", [HANDLER, failing]);
+    await place.send(...range(3).map(greeting));
+    const receive = place.script("reject:receive", [], { cwd });
+    const lines = texts(await receive.prints(/^rejected/, 3));
+    const letters = await place.dlq().list();
+    [/ECONNREFUSED|Connection refused/, /ETIMEDOUT/, /E_QUOTA/].forEach(
+      (cause, i) => {
+        assertMatch(lines[i], cause);
+        assertMatch(header(letters[i], "RejectionMessage"), cause);
+      },
+    );
+  },
+);
 
 testOn(BROKERS, "a copied dlq.ts needs no package", async (place) => {
   const [cwd, file] = [
@@ -96,29 +183,22 @@ testOn(BROKERS, "a copied dlq.ts needs no package", async (place) => {
   }
   await execute([Deno.execPath(), "check", file], { cwd });
   await place.fill(1);
-  const viewer = place.script("reject:dlq", [], { cwd });
+  const start = (...flags) =>
+    place.stack.use(
+      new Script(["run", "-qA", file, "--topic", place.topic, ...flags], {
+        cwd,
+      }),
+    );
+  const viewer = start();
   await viewer.prints(/^dead letter 1 1/);
   assertEquals(await viewer.stop(), 0);
-  const purge = place.script("reject:dlq", ["--purge"], { cwd });
+  const purge = start("--purge");
   assertEquals([await purge.exited, purge.lines[0].text], [
     2,
     "unknown flag --purge: see --help",
   ]);
 });
 
-testOn(BROKERS, "the README's own throw passes the wrapper", async (place) => {
-  const diff = diffIn(read("README.md"), "The handler says");
-  const cwd = await edited(place, "defer", ...diff);
-  place.script("defer:receive", [], { cwd });
-  await place.send(greeting(2));
-  const [letter] = await place.letters(1);
-  assertEquals(
-    ["RejectionReason", "RejectionMessage"].map((name) => header(letter, name)),
-    ["DeliveryError", "no such customer"],
-  );
-});
-
-const IMPORT = 'import * as script from "../../lib/script.ts";';
 const deferring = (sample, options) => [
   [IMPORT, `${IMPORT} import { DeferMessageAction } from "../../lib/pump.ts";`],
   [
@@ -129,7 +209,7 @@ const deferring = (sample, options) => [
   ],
 ];
 
-const NO_WAIT_QUEUE = {
+const CANNOT_OBEY = {
   "a delay that it lacks": [
     "defer",
     deferring("defer", "{ delay: 30000 }"),
@@ -138,12 +218,12 @@ const NO_WAIT_QUEUE = {
   "no delays at all": [
     "reject",
     deferring("reject", "{}"),
-    /add copyToWaitQueue$/,
+    /start from the defer sample: it does all three$/,
   ],
   "delays, and nothing else": ["reject", [
     ...deferring("reject", "{}"),
     ["handler, log }", "handler, log, delays: [10] }"],
-  ], /add copyToWaitQueue$/],
+  ], /start from the defer sample: it does all three$/],
   "no wrapper": [
     "reject",
     [["rejectMessageOnError<script.Greeting>", ""]],
@@ -151,16 +231,23 @@ const NO_WAIT_QUEUE = {
   ],
 };
 
-for (const [what, [sample, edits, said]] of Object.entries(NO_WAIT_QUEUE)) {
-  testOn(BROKERS, `with ${what}, a sample stops unacked`, async (place) => {
-    const cwd = await edited(place, sample, ...edits);
-    await place.send(greeting(15));
-    const receive = place.script(`${sample}:receive`, [], { cwd });
-    assertEquals(await receive.exited, 1);
-    assertMatch(receive.lines.at(-1).text, said);
-    assertEquals(receive.matching(/^received/).length, 1);
-    await (await place.listen()).sees(1);
-    assertEquals(await place.dlq().list(), []);
+async function stopsUnacked(broker, [sample, edits, said]) {
+  await using place = await newPlace(broker);
+  const cwd = await edited(place, sample, ...edits);
+  await place.send(greeting(15));
+  const receive = place.script(`${sample}:receive`, [], { cwd });
+  assertEquals(await receive.exited, 1);
+  assertMatch(receive.lines.at(-1).text, said);
+  assertEquals(receive.matching(/^received/).length, 1);
+  await (await place.listen()).sees(1);
+  assertEquals(await place.dlq().list(), []);
+}
+
+for (const broker of BROKERS) {
+  Deno.test(`${broker}: a sample that can't obey a throw stops, unacked`, async () => {
+    await together(
+      Object.values(CANNOT_OBEY).map((c) => stopsUnacked(broker, c)),
+    );
   });
 }
 
@@ -177,23 +264,66 @@ testOn(BROKERS, "a delay at the throw picks its wait queue", async (place) => {
 });
 
 testOn(
-  ["rabbitmq"],
-  "with prefetch(10), attempt still rises",
+  BROKERS,
+  "a delay that isn't whole is refused at the start",
   async (place) => {
-    const cwd = await edited(place, "dont-ack", [
-      "prefetch(1)",
-      "prefetch(10)",
-    ]);
-    await place.send(...range(10).map(greeting));
-    const receive = place.script("dont-ack:receive", [], { cwd });
-    await receive.prints(/^handled/, 10);
-    assertEquals(
-      receive.matching(/^received Hello #5/).map(({ text }) => text.at(-2)),
-      ["1", "2", "3"],
-    );
-    assertEquals(await receive.stop(), 0);
+    place.delaysUsed.add(500).add(750).add(1125);
+    const growing = "[0, 1, 2, 3].map((n) => 500 * 1.5 ** n)";
+    const cwd = await edited(place, "defer", ["[1000, 2000, 4000]", growing]);
+    await place.send(greeting(3));
+    const receive = place.script("defer:receive", [], { cwd });
+    assertEquals([await receive.exited, receive.lines.length], [1, 1]);
+    assertMatch(receive.output, /retry\.1687\.5/);
   },
 );
+
+testOn(
+  ["kafka"],
+  "two groups each have their own retries and DLQ",
+  async (place) => {
+    async function start(name, failures) {
+      const group = ["groupId = topic;", `groupId = topic + ".${name}";`];
+      const cwd = await edited(place, "defer", group);
+      const flags = ["--failures", failures, "--delays", "50,50"];
+      const receive = place.script("defer:receive", flags, { cwd });
+      await receive.prints(/^waiting/);
+      return receive;
+    }
+    const [healthy, failing] = [await start("a", "0"), await start("b", "9")];
+    await place.send(greeting(3));
+    await failing.prints(/^rejected/);
+    await place.send(greeting(4));
+    await healthy.prints(/^handled Hello #4/);
+    assertEquals(healthy.matching(/^received Hello #3/).length, 1);
+    const letters = (name) =>
+      place.dlq({ group: `${place.topic}.${name}` }).list();
+    assertEquals([(await letters("a")).length, (await letters("b")).length], [
+      0,
+      1,
+    ]);
+  },
+);
+
+testOn(["rabbitmq"], "with prefetch(10), nothing is lost", async (place) => {
+  const cwd = await edited(
+    place,
+    "dont-ack",
+    ["prefetch(1)", "prefetch(10)"],
+    [HANDLER, `async ${HANDLER} await sleep(Math.random() * 50);`],
+  );
+  await place.send(...range(40).map(greeting));
+  const first = place.script("dont-ack:receive", [], { cwd });
+  await first.prints(/^handled Hello #5$/);
+  assertEquals(
+    first.matching(/^received Hello #5 /).map(({ text }) => text.at(-2)),
+    ["1", "2", "3"],
+  );
+  assertEquals(await first.stop(), 0, first.output);
+  const second = place.script("dont-ack:receive", [], { cwd });
+  const handled = () =>
+    [first, second].flatMap((r) => texts(r.matching(/^handled/)));
+  await until("all forty", () => new Set(handled()).size === 40);
+});
 
 testOn(["kafka"], "a partitioner that misses loses nothing", async (place) => {
   const odd = "kafka.producer({ createPartitioner: () => () => 7,";
@@ -201,5 +331,5 @@ testOn(["kafka"], "a partitioner that misses loses nothing", async (place) => {
   await place.send(greeting(5));
   const receive = place.script("reject:receive", [], { cwd });
   const [{ text }] = await receive.prints(/^(not acked|rejected)/);
-  assertMatch(text, /^not acked .*lacks that partition/);
+  assertMatch(text, /^not acked .*did not confirm it/);
 });
