@@ -39,6 +39,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     let link: Promise<Link> | undefined;
     const publishing = (): Promise<Link> => link ??= rabbit.linkFor(session);
     const type = await typeOf(connection, dlq);
+    await countOf(connection, dlq); // With no leader, the lock may hang.
     return { topic, dlq, type, log, session, connection, publishing };
   }
 
@@ -59,7 +60,6 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
   async function carryOut(task: Task): Promise<number> {
     let removed = 0;
     await run(async (session, connection) => {
-      await countOf(connection, dlq); // With no leader, the lock may hang.
       const access = await accessTo(session, connection);
       const lock = new DlqLock(access, task.removes ? "ping" : "make way");
       await session.work(async () => {
@@ -88,7 +88,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     const notice = missingNotice(missing, log);
     async function open(session: Session): Promise<void> {
       const connection = await connect(session);
-      while (!await countOf(connection, dlq)) {
+      while (!await find(connection, dlq)) {
         await session.work(notice);
         await sleep(250, session.signal);
         session.signal.throwIfAborted();

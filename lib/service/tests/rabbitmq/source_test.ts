@@ -218,5 +218,8 @@ test("a stream is refused by name", async (place) => {
   const { topic } = place;
   await assertRejects(() => place.start().done, Error, `${topic} is a stream`);
   await channel.assertQueue(`${topic}.dlq`, { arguments: stream });
-  await assertRejects(place.dlq().list, Error, `${topic}.dlq is a stream`);
+  const dlq = place.dlq();
+  for (const call of [dlq.list, dlq.replay, () => dlq.watch(() => {})]) {
+    await assertRejects(call, Error, `${topic}.dlq is a stream`);
+  }
 });
