@@ -66,9 +66,9 @@ testOn(
       await place.send(greeting(3));
       await receive.prints(/^rejected/, i + 1);
       assertEquals(receive.matching(new RegExp(`${queue} is gone$`)).length, 1);
+      assertEquals((await place.dlq().list()).length, 1);
     }
     assertEquals(receive.matching(/^not acked/).length, 2);
-    assertEquals((await place.dlq().list()).length, 2);
     assertEquals(await receive.stop(), 0);
   },
 );

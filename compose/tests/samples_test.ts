@@ -87,7 +87,7 @@ testOn(
     );
     assertMatch(
       story(receive).join(),
-      /deferred for 1000 ms.*deferred for 2000 ms/,
+      /deferred hello-3 for 1000 ms.*deferred hello-3 for 2000 ms/,
     );
     assertEquals(await place.letters(0), []);
   },

@@ -31,8 +31,9 @@ async function install(): Promise<string> {
   }
   writeFileSync(join(cwd, "package.json"), '{ "type": "module" }');
   const tarball = join(cwd, "pump.tgz");
-  const pack = [Deno.execPath(), "task", "pack", "--output", tarball];
-  await execute(pack, { cwd: ROOT });
+  await execute([Deno.execPath(), "task", "pack", "--output", tarball], {
+    cwd: ROOT,
+  });
   await execute(["npm", "install", tarball, ...peers], { cwd });
   return cwd;
 }

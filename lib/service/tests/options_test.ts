@@ -17,7 +17,7 @@ testOn(TRANSPORTS, "an unknown option is refused by name", async (place) => {
     TypeError,
     "unknown option retries",
   );
-  const fromBeginning = place.transport === "kafka" ? "false" : false;
+  const fromBeginning = place.transport === "rabbitmq" ? false : "false";
   await assertRejects(start({ fromBeginning }), TypeError, "fromBeginning");
 });
 

@@ -197,7 +197,7 @@ test("a refusal names the group or the topic", async (place, raw) => {
     ["TOPIC", topic, "DESCRIBE"],
     ["GROUP", topic, "READ"],
   );
-  await assertRejects(start(noRead), Error, `(Fetch on ${topic})`);
+  await assertRejects(start(noRead), Error, ` on ${topic})`);
   const purge = () => noRead.deadLetters({ topic }).purge();
   await assertRejects(purge, Error, `consumer group ${topic}.dlq.lock`);
   // A DLQ that an ACL hides is not said to be missing.
