@@ -38,6 +38,7 @@ Deno.test.beforeAll(async () => {
     "node@20",
     "node22@npm:node@22.16.0",
     ...[
+      "esbuild@0",
       "typescript@5",
       "@types/node@20",
       "@opentelemetry/api@1",
@@ -78,6 +79,13 @@ for (const [way, command] of Object.entries(WAYS)) {
     const code = asJs("orders")
       .replace("pump/kafka", `pump/${place.transport}`)
       .replace(/{ brokers: .* }/, JSON.stringify(place.options))
+      .replace(
+        /group: "[\w-]+",/g,
+        (group) =>
+          place.transport === "kafka"
+            ? group.replace("billing", `${place.topic}.billing`)
+            : "",
+      )
       .replace('"orders"', `"${place.topic}"`)
       .replace('"refunds"', `"${refunds.topic}"`)
       .replace("8080", `${port}, "127.0.0.1"`);
@@ -110,10 +118,33 @@ for (const [way, command] of Object.entries(WAYS)) {
       ).sort(),
       ["charged", "charging", "deferred", "refunded", "rejected"],
     );
-    const [letter] = await place.letters(1);
+    const name = place.transport === "kafka"
+      ? { group: `${place.topic}.billing` }
+      : {};
+    const [letter] = await place.dlq(name).list();
     assertEquals(header(letter, "RejectionMessage"), "no total");
   });
 }
+
+testOn(
+  BROKERS,
+  "the manual's esbuild line makes a bundle that runs",
+  async (place) => {
+    const cwd = join(home, "npm");
+    writeFileSync(
+      join(cwd, "main.js"),
+      `import { connect } from "@handler-throws/pump/${place.transport}";
+    const broker = await connect(${JSON.stringify(place.options)});
+    await broker.receive({ topic: "${place.topic}", parse: String, handler: (m) => console.log(m.body) });`,
+    );
+    const [line] = read("lib/service/README.md").match(/^npx esbuild .*/m);
+    const bundle = join(home, "bundle.mjs"); // With no node_modules in reach.
+    await execute(["sh", "-c", `${line} --outfile="${bundle}"`], { cwd });
+    await place.send("bundled");
+    const script = place.stack.use(new Script([bundle], { program: node20 }));
+    await script.prints(/^bundled$/);
+  },
+);
 
 Deno.test("Node 20 loads every export that doesn't need SQLite", async () => {
   const cwd = join(home, "npm");
@@ -174,7 +205,7 @@ Deno.test("the tarball has the package, and nothing else", () => {
   ]);
   assertEquals(
     files.filter((file) =>
-      /script|task|test|compose|receive\.|examples/.test(file)
+      /\bscript|task|test|compose|receive\.|examples/.test(file)
     ),
     [],
   );

@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import process from "node:process";
 import * as pump from "@handler-throws/pump";
 import { connect } from "@handler-throws/pump/kafka";
-import { charge, type Order, refund } from "./payments.ts";
+import { charge, database, type Order, refund } from "./payments.ts";
 
 const parse = (body: Uint8Array): Order =>
   JSON.parse(new TextDecoder().decode(body));
@@ -25,6 +25,7 @@ try {
   await Promise.all([
     broker.receive<Order>({
       topic: "orders",
+      group: "billing", // Two services that left this out would split the topic.
       parse,
       handler: pump.deferMessageOnError(async ({ body, signal }) => {
         if (!(body?.total > 0)) throw new pump.RejectMessageAction("no total");
@@ -35,6 +36,7 @@ try {
     }),
     broker.receive<Order>({
       topic: "refunds",
+      group: "billing-refunds", // A group reads one topic.
       parse,
       handler: pump.dontAckOnError(({ body, signal }) => refund(body, signal)),
       onState: (state) => states.refunds = state,
@@ -42,5 +44,6 @@ try {
   ]);
 } finally {
   await broker.close(); // If one receiver has failed, this stops the other.
+  await database.close(); // Only now: until then, handlers need it.
   health.close();
 }

@@ -9,6 +9,14 @@ export interface Order {
 }
 
 let calls = 0;
+let isOpen = true;
+
+export const database = {
+  async close(): Promise<void> {
+    isOpen = false;
+    await sleep(10);
+  },
+};
 
 export async function charge(
   { total }: Order,
@@ -17,6 +25,7 @@ export async function charge(
   if (++calls === 1) throw new Error("busy");
   console.log(`charging ${total}`);
   await sleep(1000, undefined, { signal });
+  if (!isOpen) throw new Error("the database is closed");
   console.log(`charged ${total}`);
 }
 
