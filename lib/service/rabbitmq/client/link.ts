@@ -62,6 +62,7 @@ export class Link {
       throw connectError(error);
     }
     keepHeaderBytes(this.#connection);
+    gatherWrites(this.#connection);
     return this.#connection
       .on("error", noop) // "close" follows, with the error.
       .on("blocked", (reason) => this.alarm = reason)
@@ -69,6 +70,17 @@ export class Link {
       // amqplib only half-closes the socket, and a stalled broker never answers.
       .on("close", () => this.#cut.abort());
   }
+}
+
+/** amqplib would make a system call for each frame, such as each ack. */
+function gatherWrites({ connection }: ChannelModel): void {
+  const { muxer, stream } = Object(connection);
+  const { _readIncoming: writeFrames } = muxer;
+  muxer._readIncoming = () => {
+    stream.cork();
+    writeFrames.call(muxer);
+    stream.uncork();
+  };
 }
 
 /** The promise's result, or an error if it outlasts the signal by `ms`. */
