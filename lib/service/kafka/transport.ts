@@ -7,14 +7,13 @@ import { dlqOf, type Transport, waitQueueOf } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import { checkName, wrong } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { noop } from "../transport/session.ts";
+import { noop, unlessStalled } from "../transport/session.ts";
 import { Connection, type KafkaOptions } from "./client/connection.ts";
 import { GroupConsumer } from "./receive/consumer.ts";
 import type { Reading } from "./receive/reading.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { warnIfLettersExpire } from "./dlq/retention.ts";
 import { throwExplained } from "./client/errors.ts";
-import { hurriedBy } from "./client/patience.ts";
 import { fromRecord } from "./client/record.ts";
 
 export type { KafkaOptions };
@@ -58,7 +57,7 @@ async function receive<T>(
     to: string,
     copy: Envelope,
     signal: AbortSignal,
-  ): Promise<void> => hurriedBy(signal, kafka.produce(to, copy, topic));
+  ): Promise<void> => unlessStalled(kafka.produce(to, copy, topic), signal);
 
   const handle: Reading["handle"] = (from, record, redeliveries, signal) => {
     const isCopy = from.topic !== topic;

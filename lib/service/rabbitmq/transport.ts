@@ -6,7 +6,7 @@ import type { Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import type { Binding, RabbitMqName } from "../transport/rabbitmq-name.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { noop, type Session } from "../transport/session.ts";
+import { noop, type Session, unlessStalled } from "../transport/session.ts";
 import {
   channelFor,
   Connection,
@@ -18,7 +18,6 @@ import { warnOfExpiry } from "./receive/retention.ts";
 import { QueueConsumer, type Reading } from "./receive/consumer.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { ReconnectingBroker } from "./client/errors.ts";
-import { unlessStalled } from "./client/link.ts";
 import { deadLetterQueue, waitQueue } from "./client/queues.ts";
 import { Source } from "./receive/source.ts";
 

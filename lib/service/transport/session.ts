@@ -166,4 +166,22 @@ export function within<T>(ms: number, promise: Promise<T>): Promise<T> {
   });
 }
 
+/**
+ * The same, but the time runs from when the signal aborts. A stalled broker
+ * takes minutes to fail a request, and a stop can't wait for that.
+ */
+export function unlessStalled<T>(
+  promise: Promise<T>,
+  signal: AbortSignal,
+  ms = 3000,
+): Promise<T> {
+  if (signal.aborted) return within(ms, promise);
+  return new Promise((resolve, reject) => {
+    const hurry = (): void => void within(ms, promise).catch(reject);
+    signal.addEventListener("abort", hurry);
+    promise.then(resolve, reject)
+      .finally(() => signal.removeEventListener("abort", hurry));
+  });
+}
+
 export function noop(): void {}

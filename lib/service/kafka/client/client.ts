@@ -21,12 +21,6 @@ const DEFAULTS = { clientId: "pump", connectionTimeout: 3000, logLevel: 0 };
 // Short, because the session above us says what is happening and tries again.
 const RETRY = { initialRetryTime: 100, maxRetryTime: 1000, retries: 5 };
 
-export class TopicGoneError extends Error {
-  constructor() {
-    super("a topic was deleted or moved");
-  }
-}
-
 export interface ClusterOptions {
   metadataMaxAge?: number;
   allowAutoTopicCreation?: boolean;
@@ -91,7 +85,7 @@ export class Client {
       } else if (settledIn() && error.name === "KafkaJSConnectionError") {
         session.lose(explain(error));
       } else if (settledIn() && hasCode(error, /UNKNOWN_TOPIC/)) {
-        session.lose(new TopicGoneError());
+        session.lose(new Error("a topic was deleted or moved"));
       }
     };
   }

@@ -18,12 +18,12 @@ import {
   noop,
   reach,
   type Session,
+  unlessStalled,
   within,
 } from "../../transport/session.ts";
 import { Client } from "./client.ts";
 import { incurable, throwExplained } from "./errors.ts";
 import { makeFirstContact } from "./first-contact.ts";
-import { hurriedBy } from "./patience.ts";
 import { BatchingProducer } from "./producer.ts";
 import { provision } from "./provision.ts";
 
@@ -133,7 +133,7 @@ export class Connection implements Broker {
       isolationLevel,
     });
     const running = cluster.connect().then(() => task(cluster));
-    return await (session ? hurriedBy(session.signal, running) : running)
+    return await (session ? unlessStalled(running, session.signal) : running)
       .catch(throwExplained)
       .finally(() => void client.closeAfter(cluster.disconnect()));
   }

@@ -17,7 +17,7 @@ export class UnsafeQueueError extends Error {}
 export class SetUpError extends Error {}
 
 /** RabbitMQ answered, and turned down the login or the virtual host. */
-export class ConnectionRefusedError extends Error {}
+class ConnectionRefusedError extends Error {}
 
 /** The reply code with which RabbitMQ closed a channel, if it did. */
 export function codeOf(error: unknown): number | undefined {

@@ -82,18 +82,3 @@ function gatherWrites({ connection }: ChannelModel): void {
     stream.uncork();
   };
 }
-
-/** The promise's result, or an error if it outlasts the signal by `ms`. */
-export function unlessStalled<T>(
-  promise: Promise<T>,
-  signal: AbortSignal,
-  ms: number,
-): Promise<T> {
-  if (signal.aborted) return within(ms, promise);
-  return new Promise((resolve, reject) => {
-    const hurry = (): void => void within(ms, promise).catch(reject);
-    signal.addEventListener("abort", hurry);
-    promise.then(resolve, reject)
-      .finally(() => signal.removeEventListener("abort", hurry));
-  });
-}

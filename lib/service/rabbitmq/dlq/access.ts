@@ -4,10 +4,10 @@
 
 import type { ChannelModel } from "amqplib";
 import type { Log } from "../../report.ts";
-import type { Session } from "../../transport/session.ts";
+import { type Session, unlessStalled } from "../../transport/session.ts";
 import { STALL_MS } from "../client/connection.ts";
 import type { QueueType } from "../client/inspect.ts";
-import { type Link, unlessStalled } from "../client/link.ts";
+import type { Link } from "../client/link.ts";
 
 export interface Access {
   topic: string;
