@@ -74,11 +74,16 @@ export function letterStore(
       };
     },
     async watch(show) {
-      const noteMissing = missingNotice(missing, log);
+      const notice = missingNotice(missing, log);
+      function checkName(): void {
+        const slip = !exists() && notice();
+        if (slip) throw slip;
+      }
       let last = 0;
+      checkName();
       log.info(`waiting for messages on ${dlq}`);
       await poll(signal, async () => {
-        if (!exists()) noteMissing();
+        checkName();
         const row = store.after(dlq, last);
         if (!row) return false;
         last = row.seq;

@@ -131,8 +131,8 @@ testOn(BROKERS, "the name that an alert shows is refused", async (place) => {
   const mistaken = { ...place, topic: `${place.topic}.dlq` };
   for (const verb of [["status"], ["watch"], ["purge", "--all"]]) {
     const { code, lines } = await command(mistaken, verb);
-    assertEquals(code, 1);
-    assert(lines.at(-1).endsWith(`did you mean ${place.topic}?`), `${lines}`);
+    assertEquals([code, lines.length], [1, 1]);
+    assert(lines[0].includes(`did you mean ${place.topic}?`), `${lines}`);
   }
   assertEquals((await place.dlq().list()).length, 2);
 });

@@ -12,14 +12,20 @@ export interface Missing {
   dlq: string;
   /** What else to try, such as naming the group. */
   remedy?: string;
+  /** Whether this broker names a DLQ for its group, and not for its topic. */
+  hasGroups?: boolean;
 }
 
+const USUAL_REMEDY = "check the name, or start its receiver";
+
 export class MissingDlqError extends Error {
-  constructor({ broker, topic, dlq, remedy }: Missing) {
+  constructor(missing: Missing) {
+    const { broker, topic, dlq, remedy = USUAL_REMEDY, hasGroups } = missing;
     const meant = sourceOf(topic);
-    const advice = meant
-      ? `did you mean ${meant}?`
-      : remedy ?? "check the name, or start its receiver";
+    let advice = meant ? `did you mean ${meant}?` : remedy;
+    if (meant && hasGroups) {
+      advice += ` If that is a group, name its topic, with --group ${meant}`;
+    }
     super(`${broker} has no ${dlq}: ${advice}`);
   }
 }
@@ -31,16 +37,19 @@ function sourceOf(name: string): string | undefined {
 
 /**
  * `watch` waits for a missing DLQ, since scripts may start in any order. It
- * calls the result each time that it finds none, which warns once. That throws
- * if the name is plainly a slip.
+ * calls the result each time that it finds none, which warns once. If the name
+ * is plainly a slip, that gives the error with which to stop.
  */
-export function missingNotice(missing: Missing, log: Log): () => void {
+export function missingNotice(
+  missing: Missing,
+  log: Log,
+): () => Error | undefined {
+  const { topic, dlq, remedy = USUAL_REMEDY } = missing;
   let due = Date.now() + 5000;
   return () => {
-    if (sourceOf(missing.topic)) throw new MissingDlqError(missing);
+    if (sourceOf(topic)) return new MissingDlqError(missing);
     if (Date.now() < due) return;
     due = Infinity;
-    const { dlq, remedy = "check the name, or start its receiver" } = missing;
     log.warn(`${dlq} doesn't exist yet: ${remedy}`);
   };
 }

@@ -40,7 +40,7 @@ export function letterStore(
   const { group = topic } = given;
   checkName("group", group);
   const dlq = dlqOf(group);
-  const missing = { broker: kafka.name, topic, dlq, remedy };
+  const missing = { broker: kafka.name, topic, dlq, remedy, hasGroups: true };
 
   const reading =
     (task: (cluster: Cluster, session: Session) => Promise<void>) =>
@@ -69,7 +69,9 @@ export function letterStore(
 
     async function follow(cluster: Cluster, session: Session): Promise<void> {
       while (!await hasTopic(cluster, dlq)) {
-        await session.work(notice);
+        const slip = notice();
+        if (slip) return session.fail(slip);
+        session.announce();
         await sleep(POLL_MS, session.signal);
         if (session.signal.aborted) return;
       }

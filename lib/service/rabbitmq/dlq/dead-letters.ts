@@ -89,7 +89,9 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     async function open(session: Session): Promise<void> {
       const connection = await connect(session);
       while (!await find(connection, dlq)) {
-        await session.work(notice);
+        const slip = notice();
+        if (slip) return session.fail(slip);
+        session.announce();
         await sleep(250, session.signal);
         session.signal.throwIfAborted();
       }

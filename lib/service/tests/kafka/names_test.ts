@@ -125,7 +125,8 @@ test("a missing DLQ is an error that points to the group", async (place, t) => {
     assertMatch(message, RegExp(`has no ${t.orders}.dlq: .*--group`));
   }
   const alert = place.dlq({ topic: `${t.group}.dlq` });
-  await refusesEveryVerb(alert, RegExp(`did you mean ${t.group}\\?`));
+  const advice = `did you mean ${t.group}\\? .* --group ${t.group}$`;
+  await refusesEveryVerb(alert, RegExp(advice));
   const topics = await (await rawKafka(place)).admin.listTopics();
   assert(!topics.includes(`${t.orders}.dlq`));
 });
