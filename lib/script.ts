@@ -114,7 +114,7 @@ export function readFlags<Flags extends object>(defaults: Flags): Flags {
     string: names,
     boolean: ["help", "h"],
     // The "" of `--body ""` comes here too.
-    unknown: (arg) => arg && failUsage(`unknown flag ${arg}: see --help`),
+    unknown: (arg) => arg && refuseUnknown(arg),
   });
   if (given.help || given.h) showHelp(flags);
 
@@ -132,6 +132,12 @@ export function readFlags<Flags extends object>(defaults: Flags): Flags {
     failUsage(`--body is sent once, so --count can't be ${flags.count}`);
   }
   return flags as Flags;
+}
+
+function refuseUnknown(arg: string): never {
+  const mayBeValue = /^-[^-]/.test(arg);
+  const hint = mayBeValue ? `. If it is a value, write --flag=${arg}` : "";
+  failUsage(`unknown flag ${arg}: see --help${hint}`);
 }
 
 function showHelp(defaults: Record<string, unknown>): never {

@@ -151,7 +151,7 @@ Deno.test("a wrong flag is named", async () => {
     [["5"], "unknown flag 5"],
     [["--count"], "--count needs a value"],
     [["--body", "--count", "1"], "--body needs a value"],
-    [["--body", "-5"], "unknown flag -5"],
+    [["--body", "-5"], "If it is a value, write --flag=-5"],
     [["--count=-1"], "--count must be a whole number"],
     [["--count", "1.5"], 'got "1.5"'],
     [["--count", ""], 'got ""'],
