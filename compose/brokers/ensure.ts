@@ -7,7 +7,8 @@ import {
 import { serves } from "./clients.ts";
 import { folderOf, start } from "./instance.ts";
 import { type Broker, TITLES } from "./kinds.ts";
-import { freePort, isFree, lock } from "./processes.ts";
+import { freePort, isFree } from "./ports.ts";
+import { lock } from "./processes.ts";
 
 /**
  * Uses the broker that answers, or starts one. Says why if it can do neither.

@@ -19,6 +19,7 @@ import { compose, engineRuns } from "./docker.ts";
 import { type Instance, TITLES } from "./kinds.ts";
 import { prepareKafka } from "./local-kafka.ts";
 import { prepareRabbitMq } from "./local-rabbitmq.ts";
+import { isFree, isListening } from "./ports.ts";
 import * as processes from "./processes.ts";
 
 interface Note {
@@ -40,7 +41,7 @@ export async function start(
   const { broker, folder } = instance;
   await stop(folder); // What is left of an earlier start.
   for (const port of [instance.port, instance.secondPort]) {
-    if (!processes.isFree(port)) throw new Error(`port ${port} is in use`);
+    if (!isFree(port)) throw new Error(`port ${port} is in use`);
   }
   mkdirSync(folder, { recursive: true });
   const log = join(folder, "output.log");
@@ -63,7 +64,7 @@ export async function start(
   async function ready(): Promise<void> {
     const deadline = Date.now() + 120_000;
     while (Date.now() < deadline && note.started.every(processes.isRunning)) {
-      if (!processes.isFree(instance.port) && await serves()) return;
+      if (await isListening(instance.port) && await serves()) return;
       await sleep(250);
     }
     await stop(folder);

@@ -6,7 +6,8 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { delimiter, dirname, join } from "node:path";
 import { fromConda } from "./install.ts";
 import type { Instance, Launch } from "./kinds.ts";
-import { freePort, onPath } from "./processes.ts";
+import { freePort } from "./ports.ts";
+import { onPath } from "./processes.ts";
 
 export const RABBITMQ_VERSION = "4.2.5";
 

@@ -109,20 +109,3 @@ function startTime(pid: number): string | undefined {
     return undefined;
   }
 }
-
-/** Below the range that the system hands out, so that it stays free. */
-export function freePort(): number {
-  for (;;) {
-    const port = 20_000 + Math.floor(Math.random() * 12_000);
-    if (isFree(port)) return port;
-  }
-}
-
-export function isFree(port: number): boolean {
-  try {
-    Deno.listen({ hostname: "127.0.0.1", port }).close();
-    return true;
-  } catch {
-    return false;
-  }
-}

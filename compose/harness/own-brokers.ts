@@ -7,7 +7,7 @@ import { join } from "node:path";
 import { serves } from "../brokers/clients.ts";
 import { discard, start, stop } from "../brokers/instance.ts";
 import type { Broker, Instance } from "../brokers/kinds.ts";
-import { freePort } from "../brokers/processes.ts";
+import { freePort } from "../brokers/ports.ts";
 import type { Options } from "./connect.ts";
 
 export class OwnBroker implements AsyncDisposable {

@@ -5,7 +5,7 @@
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import config from "../../deno.json" with { type: "json" };
 import { rabbitmqAddress } from "../../lib/service/command/address.ts";
-import { freePort } from "../brokers/processes.ts";
+import { freePort } from "../brokers/ports.ts";
 import { Script } from "../demo/script.ts";
 import { BROKERS } from "../harness/place.ts";
 

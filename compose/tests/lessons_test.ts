@@ -16,7 +16,8 @@ import {
   testOn,
   until,
 } from "../harness/place.ts";
-import { execute, freePort } from "../brokers/processes.ts";
+import { freePort } from "../brokers/ports.ts";
+import { execute } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
 import { ROOT } from "../paths.ts";
 import { read, withImports } from "../tools/docs/blocks.ts";

@@ -7,7 +7,8 @@ import { createServer } from "node:net";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import { javaFor } from "../../../compose/brokers/java.ts";
-import { execute, freePort } from "../../../compose/brokers/processes.ts";
+import { freePort } from "../../../compose/brokers/ports.ts";
+import { execute } from "../../../compose/brokers/processes.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import {
   DeferMessageAction,

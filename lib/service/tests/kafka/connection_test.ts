@@ -4,7 +4,7 @@
 
 import { createConnection } from "node:net";
 import { assert, assertEquals } from "@std/assert";
-import { freePort } from "../../../../compose/brokers/processes.ts";
+import { freePort } from "../../../../compose/brokers/ports.ts";
 import { connectTo } from "../../../../compose/harness/connect.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {

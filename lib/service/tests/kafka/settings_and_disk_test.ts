@@ -8,7 +8,7 @@ import { createConnection } from "node:net";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { javaFor } from "../../../../compose/brokers/java.ts";
-import { freePort } from "../../../../compose/brokers/processes.ts";
+import { freePort } from "../../../../compose/brokers/ports.ts";
 import { DontAckAction } from "../../pump.ts";
 import { UnreachableError } from "../../transport/session.ts";
 import { connectTo } from "../../../../compose/harness/connect.ts";

@@ -8,7 +8,7 @@ import { connect, createServer } from "node:net";
 import { assertEquals, assertRejects } from "@std/assert";
 import amqplib from "amqplib";
 import { DontAckAction } from "../../pump.ts";
-import { freePort } from "../../../../compose/brokers/processes.ts";
+import { freePort } from "../../../../compose/brokers/ports.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {
   range,
