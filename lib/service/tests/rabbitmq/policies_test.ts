@@ -28,6 +28,8 @@ Deno.test.beforeAll(async () => {
   rabbit.instance.settings = {
     max_message_size: "100000",
     channel_tick_interval: "200",
+    // Or every 30 s, it would restart a vhost that a test has stopped.
+    vhost_process_reconciliation_enabled: "false",
   };
   await rabbit.start();
   const policy = {
