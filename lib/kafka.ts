@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// The Kafka samples' chores, in four parts: the consumer, records, topics, and
+// The Kafka samples' chores, in four parts: the clients, records, topics, and
 // two fixes to kafkajs. The confirm, the ack, the pause and the heartbeat are
 // in each receive.ts.
 
@@ -19,10 +19,14 @@ import Broker from "kafkajs/src/broker/index.js";
 import RequestQueue from "kafkajs/src/network/requestQueue/index.js";
 import { type Delivery, type Headers, type Log, textOf } from "./pump.ts";
 
-// 1. The consumer.
+// 1. The clients.
+
+export const PRODUCER_OPTIONS = {
+  allowAutoTopicCreation: false, // Such a topic would expire its records.
+};
 
 export const CONSUMER_OPTIONS = {
-  allowAutoTopicCreation: false, // Such a topic would expire its records.
+  allowAutoTopicCreation: false,
   sessionTimeout: 10_000, // Kafka evicts a receiver that is silent for so long.
   maxWaitTimeInMs: 100, // A pause can't end until the next fetch does.
 };

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // A handler decides what happens to a message by the way that it ends. When it
-// returns, the message is acked (acknowledged), and never comes again. For
-// anything else, it throws an action.
+// returns, the message is acked (acknowledged): we tell the broker that it is
+// done. For anything else, the handler throws an action.
 
 // 1. The actions.
 
@@ -15,7 +15,7 @@ export class RejectMessageAction extends Action {
   readonly pumpAction = "reject";
 }
 
-/** It may work later: bring the message back, after `delay` ms if given. */
+/** It may work later: bring the message back. `delay` picks one of `delays`. */
 export class DeferMessageAction extends Action {
   readonly pumpAction = "defer";
   readonly delay: number | undefined;
@@ -37,7 +37,7 @@ export class AckAction extends Action {
 
 /** Which action this is, if any. */
 export function actionOf(error: unknown): string | undefined {
-  // Not `instanceof Action`, which fails if this file is installed twice.
+  // Not `instanceof Action`: a library may have its own copy of this file.
   const isAction = error instanceof Error && "pumpAction" in error;
   return isAction ? String(error.pumpAction) : undefined;
 }
@@ -92,10 +92,11 @@ export async function pump<T>(
 
   let body: T;
   try {
-    // `parse` and the handler get copies, so that they can't alter the message.
+    // `parse` gets a copy, so that it can't alter the bytes that we may store.
     body = await parse(new Uint8Array(delivery.body ?? []));
   } catch (error) {
-    if (actionOf(error)) return obey(error, "Unacceptable"); // It may choose.
+    // Like a handler, `parse` may throw an action.
+    if (actionOf(error)) return obey(error, "Unacceptable");
     return reject("Unacceptable", textOf(error)); // No retry could mend it.
   }
 
@@ -105,6 +106,8 @@ export async function pump<T>(
     return obey(error, "DeliveryError");
   }
   return ack();
+
+  // That was the whole pump. What follows is how each action is carried out.
 
   function obey(error: unknown, reason: Reason): boolean | Promise<boolean> {
     const why = textOf(error);
@@ -152,7 +155,7 @@ export async function pump<T>(
     const { copyToWaitQueue } = delivery;
     if (!copyToWaitQueue) {
       throw new Error(
-        "to defer, start from the defer sample: it does all three",
+        "to defer, start from the defer sample: it does all three actions",
       );
     }
     const nextDelay = delays[deferrals];
@@ -179,13 +182,13 @@ export async function pump<T>(
     return ack();
   }
 
-  // A copy carries its own count, so a restart doesn't reset the retries.
+  // A copy counts its deferrals in `HandledCount`, which survives a restart.
   function headersOfCopy(): Headers {
     return { ...headers, OriginalTopic: topic, HandledCount: deferrals + 1 };
   }
 }
 
-/** That count, unless a sender has forwarded it from another topic. */
+/** Reads `HandledCount`, but only if it was written for this topic. */
 function deferralsOf(headers: Headers, topic: string): number {
   if (String(headers.OriginalTopic) !== topic) return 0;
   const count = Number(headers.HandledCount);
@@ -229,7 +232,7 @@ export interface Message<T> {
   id: string;
   body: T;
   attempt: number; // It starts at 1.
-  envelope: { headers: Headers };
+  envelope: { headers: Headers }; // What came with the body.
 }
 
 export interface PumpOptions<T> {

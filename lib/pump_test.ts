@@ -125,7 +125,7 @@ Deno.test("a defer with no wait queue stops, and says what to add", async () => 
   ]);
   const none = await deliver(asking(), { copyToWaitQueue: undefined });
   assertEquals([none.acked.message, none.steps], [
-    "to defer, start from the defer sample: it does all three",
+    "to defer, start from the defer sample: it does all three actions",
     [],
   ]);
 });

@@ -219,12 +219,12 @@ const CANNOT_OBEY = {
   "no delays at all": [
     "reject",
     deferring("reject", "{}"),
-    /start from the defer sample: it does all three$/,
+    /start from the defer sample: it does all three actions$/,
   ],
   "delays, and nothing else": ["reject", [
     ...deferring("reject", "{}"),
     ["handler, log }", "handler, log, delays: [10] }"],
-  ], /start from the defer sample: it does all three$/],
+  ], /start from the defer sample: it does all three actions$/],
   "no wrapper": [
     "reject",
     [["rejectMessageOnError<script.Greeting>", ""]],

@@ -30,14 +30,14 @@ const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
 // read late. After the last delay comes the dead-letter queue (DLQ).
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Any name that no other service has.
+const groupId = topic; // Outside a sample, use your service's name.
 const dlq = `${groupId}.dlq`;
 const waitTopic = (ms: number): string => `${groupId}.retry.${ms}`;
-const replays = waitTopic(0); // For dead letters that you send back.
+const replays = waitTopic(0); // Where the dlq task's --replay puts letters.
 await helper.createTopics(kafka, topic, dlq, replays, ...delays.map(waitTopic));
 
-// 3. A copy. `acks: -1` has Kafka confirm it only once it is replicated.
-const producer = kafka.producer({ allowAutoTopicCreation: false });
+// 3. A copy. With `acks: -1`, Kafka confirms it only once it is replicated.
+const producer = kafka.producer(helper.PRODUCER_OPTIONS);
 async function copy(
   { key, value }: KafkaMessage,
   to: string,
@@ -45,6 +45,7 @@ async function copy(
 ): Promise<void> {
   const messages = [{ key, value, headers: helper.toHeaders(headers) }];
   const confirms = await producer.send({ topic: to, messages, acks: -1 });
+  // If its partition moves in mid-send, kafkajs can drop it and not throw.
   if (confirms.length === 0) throw new Error(`${to} did not confirm it`);
 }
 
@@ -58,20 +59,20 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
   }
   for (const record of batch.messages) {
     if (!isRunning()) return; // We are stopping.
-    if (batch.topic !== topic) { // A retry. If it isn't due, come back then.
-      const due = Number(record.timestamp) + helper.delayOf(batch.topic);
-      const early = due - Date.now();
-      if (early > 0) return pauseFor(early);
+    if (batch.topic !== topic) { // A retry, whose delay is in its topic's name.
+      const copiedAt = Number(record.timestamp);
+      const early = copiedAt + helper.delayOf(batch.topic) - Date.now();
+      if (early > 0) return pauseFor(early); // Those behind it are due later.
     }
-    // Kafka evicts a silent receiver. So we send a heartbeat now, which throws
-    // if we must rejoin the group, and more for as long as the handler runs.
+    // Kafka evicts a silent receiver, so we send heartbeats. They throw when we
+    // must rejoin the group. We obey that here, but never in mid-handler.
     await heartbeat();
     const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
       ack: () => resolveOffset(record.offset), // Saved when the batch ends.
-      dontAck: () => pauseFor(1000), // If Kafka refuses the copy.
+      dontAck: () => pauseFor(1000), // As when Kafka refuses a copy.
       copyToWaitQueue: (headers, ms) => copy(record, waitTopic(ms), headers),
       copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, delays, log }).catch(fail);
@@ -90,6 +91,7 @@ await producer.connect();
 await consumer.connect();
 // Read every wait topic, since an earlier run may have had other delays.
 const topics = [topic, ...await helper.findWaitTopics(kafka, waitTopic)];
+// `fromBeginning` matters only while the group has no saved offset.
 await consumer.subscribe({ topics, fromBeginning: true });
 // With auto-resolve, kafkajs would ack the whole batch even if we return early.
 await consumer.run({ eachBatch, eachBatchAutoResolve: false });

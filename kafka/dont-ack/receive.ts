@@ -29,13 +29,14 @@ const handler = dontAckOnError<script.Greeting>(({ body, attempt }) => {
 // alone goes to a dead-letter queue (DLQ), which is one more topic.
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Any name that no other service has.
+const groupId = topic; // Outside a sample, use your service's name.
 const dlq = `${groupId}.dlq`;
-const replays = `${groupId}.retry.0`; // For dead letters that you send back.
+// The dlq task's --replay sends dead letters back here, to retry after 0 ms.
+const replays = `${groupId}.retry.0`;
 await helper.createTopics(kafka, topic, dlq, replays);
 
-// 3. A copy. `acks: -1` has Kafka confirm it only once it is replicated.
-const producer = kafka.producer({ allowAutoTopicCreation: false });
+// 3. A copy. With `acks: -1`, Kafka confirms it only once it is replicated.
+const producer = kafka.producer(helper.PRODUCER_OPTIONS);
 async function copy(
   { key, value }: KafkaMessage,
   to: string,
@@ -43,6 +44,7 @@ async function copy(
 ): Promise<void> {
   const messages = [{ key, value, headers: helper.toHeaders(headers) }];
   const confirms = await producer.send({ topic: to, messages, acks: -1 });
+  // If its partition moves in mid-send, kafkajs can drop it and not throw.
   if (confirms.length === 0) throw new Error(`${to} did not confirm it`);
 }
 
@@ -57,8 +59,8 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
   }
   for (const record of batch.messages) {
     if (!isRunning()) return; // We are stopping.
-    // Kafka evicts a silent receiver. So we send a heartbeat now, which throws
-    // if we must rejoin the group, and more for as long as the handler runs.
+    // Kafka evicts a silent receiver, so we send heartbeats. They throw when we
+    // must rejoin the group. We obey that here, but never in mid-handler.
     await heartbeat();
     const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
@@ -82,6 +84,7 @@ consumer.on(consumer.events.GROUP_JOIN, () => {
 });
 await producer.connect();
 await consumer.connect();
+// `fromBeginning` matters only while the group has no saved offset.
 await consumer.subscribe({ topics: [topic, replays], fromBeginning: true });
 // With auto-resolve, kafkajs would ack the whole batch even if we return early.
 await consumer.run({ eachBatch, eachBatchAutoResolve: false });

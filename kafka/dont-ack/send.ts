@@ -14,13 +14,13 @@ const { topic } = flags;
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
 await helper.createTopics(kafka, topic);
-const producer = kafka.producer({ allowAutoTopicCreation: false });
+const producer = kafka.producer(helper.PRODUCER_OPTIONS);
 await producer.connect();
 
 for await (const { id, text, body } of script.greetings(flags)) {
-  // Kafka keeps messages in order only if they have the same key.
+  // Messages with the same key go to one partition, which keeps their order.
   const message = { key: "greetings", value: body, headers: { MessageId: id } };
-  // `acks: -1` has Kafka confirm it only once it is replicated.
+  // With `acks: -1`, Kafka confirms it only once it is replicated.
   await producer.send({ topic, messages: [message], acks: -1 });
   script.log.info(`sent ${text} as ${id}`);
 }

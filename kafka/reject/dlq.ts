@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// Shows the dead-letter queue (DLQ), and removes nothing. Given a flag such as
-// --replay, this script's task runs the operator's command instead.
+// Shows the dead-letter queue (DLQ), and removes nothing. Flags like --replay
+// never get here: `deno task` hands those to `pump-dlq`, a separate command.
 
 import { Kafka } from "kafkajs";
 import * as helper from "../../lib/kafka.ts";

@@ -28,13 +28,14 @@ const handler = rejectMessageOnError<script.Greeting>(({ body, attempt }) => {
 // 2. The topics. Kafka gives a group no DLQ, so ours is one more topic.
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Any name that no other service has.
+const groupId = topic; // Outside a sample, use your service's name.
 const dlq = `${groupId}.dlq`;
-const replays = `${groupId}.retry.0`; // For dead letters that you send back.
+// The dlq task's --replay sends dead letters back here, to retry after 0 ms.
+const replays = `${groupId}.retry.0`;
 await helper.createTopics(kafka, topic, dlq, replays);
 
-// 3. A copy. `acks: -1` has Kafka confirm it only once it is replicated.
-const producer = kafka.producer({ allowAutoTopicCreation: false });
+// 3. A copy. With `acks: -1`, Kafka confirms it only once it is replicated.
+const producer = kafka.producer(helper.PRODUCER_OPTIONS);
 async function copy(
   { key, value }: KafkaMessage,
   to: string,
@@ -42,6 +43,7 @@ async function copy(
 ): Promise<void> {
   const messages = [{ key, value, headers: helper.toHeaders(headers) }];
   const confirms = await producer.send({ topic: to, messages, acks: -1 });
+  // If its partition moves in mid-send, kafkajs can drop it and not throw.
   if (confirms.length === 0) throw new Error(`${to} did not confirm it`);
 }
 
@@ -55,15 +57,15 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
   }
   for (const record of batch.messages) {
     if (!isRunning()) return; // We are stopping.
-    // Kafka evicts a silent receiver. So we send a heartbeat now, which throws
-    // if we must rejoin the group, and more for as long as the handler runs.
+    // Kafka evicts a silent receiver, so we send heartbeats. They throw when we
+    // must rejoin the group. We obey that here, but never in mid-handler.
     await heartbeat();
     const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
       ack: () => resolveOffset(record.offset), // Saved when the batch ends.
-      dontAck: () => pauseFor(1000), // If Kafka refuses the copy.
+      dontAck: () => pauseFor(1000), // As when Kafka refuses a copy.
       copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, log }).catch(fail);
     clearInterval(beating);
@@ -79,6 +81,7 @@ consumer.on(consumer.events.GROUP_JOIN, () => {
 });
 await producer.connect();
 await consumer.connect();
+// `fromBeginning` matters only while the group has no saved offset.
 await consumer.subscribe({ topics: [topic, replays], fromBeginning: true });
 // With auto-resolve, kafkajs would ack the whole batch even if we return early.
 await consumer.run({ eachBatch, eachBatchAutoResolve: false });

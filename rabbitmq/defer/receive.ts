@@ -39,11 +39,12 @@ async function createQueues(channel: ConfirmChannel): Promise<void> {
   for (const ms of delays) {
     await channel.assertQueue(waitQueue(ms), {
       messageTtl: ms, // How long a message stays.
-      deadLetterExchange: "", // Then it goes straight to a queue:
-      deadLetterRoutingKey: topic, // this one.
-      // With these two, it stays until our queue has safely taken it.
-      overflow: "reject-publish",
+      // To RabbitMQ, any expired message is a "dead letter", and can be moved.
+      deadLetterRoutingKey: topic, // To where: our queue, and not the DLQ.
+      deadLetterExchange: "", // How: straight to the queue of that name.
+      // Keep it here until our queue has safely taken it.
       arguments: { ...quorum, "x-dead-letter-strategy": "at-least-once" },
+      overflow: "reject-publish", // "at-least-once" is ignored without this.
     });
   }
   // After the last delay comes the dead-letter queue (DLQ).
@@ -59,7 +60,7 @@ async function onMessage(
     channel.sendToQueue(queue, message.content, {
       ...helper.propertiesOfCopy(message, headers),
       persistent: true, // Write it to disk.
-      mandatory: true, // If that queue is missing, return it to us.
+      mandatory: true, // If that queue is missing, we get "return": see step 4.
     });
     await channel.waitForConfirms(); // Only now is the copy safe.
   }
@@ -67,8 +68,8 @@ async function onMessage(
   await pump({
     ...helper.fromMessage(topic, message), // Its id, body and headers.
     ack: () => channel.ack(message),
-    async dontAck() { // If RabbitMQ refuses the copy.
-      await sleep(1000);
+    async dontAck() { // As when RabbitMQ refuses a copy.
+      await sleep(1000); // Or it would come straight back.
       channel.nack(message); // Put it back at the front of the queue.
     },
     copyToWaitQueue: (headers, ms) => copy(waitQueue(ms), headers),
@@ -78,12 +79,13 @@ async function onMessage(
 
 // 4. Receiving. On Ctrl-C, finish the current message.
 async function receive(connection: ChannelModel): Promise<void> {
+  // On this kind of channel, RabbitMQ confirms each message that we send.
   const channel = await connection.createConfirmChannel();
   let closed = false;
   channel.on("close", () => closed = true);
   channel.on("error", fail);
-  // A returned copy is confirmed too, a moment later. Close before that, so
-  // that the original isn't acked. Reconnecting then creates the queue again.
+  // A trap: RabbitMQ confirms even a copy that no queue took. It says "return"
+  // first, so we close, and can't ack. Reconnecting creates the queue again.
   channel.on("return", ({ fields }) => {
     log.warn(`${fields.routingKey} is gone`);
     connection.close();
@@ -94,6 +96,7 @@ async function receive(connection: ChannelModel): Promise<void> {
   log.info(`waiting for messages on ${topic}`);
   let current = Promise.resolve();
   const { consumerTag } = await channel.consume(topic, (message) => {
+    // amqplib passes null if, say, the queue has been deleted.
     if (!message) return fail(`RabbitMQ has stopped delivering from ${topic}`);
     current = onMessage(channel, message).catch((error) => {
       if (!closed) fail(error); // If it has closed, the message comes again.
@@ -102,7 +105,6 @@ async function receive(connection: ChannelModel): Promise<void> {
   script.onCtrlC(async () => {
     await channel.cancel(consumerTag); // No more messages.
     await current;
-    closed = true;
     await channel.close(); // This sends our last ack first.
   });
 }

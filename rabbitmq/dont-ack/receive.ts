@@ -47,7 +47,7 @@ async function onMessage(
     channel.sendToQueue(queue, message.content, {
       ...helper.propertiesOfCopy(message, headers),
       persistent: true, // Write it to disk.
-      mandatory: true, // If that queue is missing, return it to us.
+      mandatory: true, // If that queue is missing, we get "return": see step 4.
     });
     await channel.waitForConfirms(); // Only now is the copy safe.
   }
@@ -57,7 +57,7 @@ async function onMessage(
     redeliveries: helper.redeliveriesOf(message), // For `attempt`.
     ack: () => channel.ack(message),
     async dontAck() {
-      await sleep(1000);
+      await sleep(1000); // Or it would come straight back.
       channel.nack(message); // Put it back at the front of the queue.
     },
     copyToDlq: (headers) => copy(dlq, headers),
@@ -66,12 +66,13 @@ async function onMessage(
 
 // 4. Receiving. On Ctrl-C, finish the current message.
 async function receive(connection: ChannelModel): Promise<void> {
+  // On this kind of channel, RabbitMQ confirms each message that we send.
   const channel = await connection.createConfirmChannel();
   let closed = false;
   channel.on("close", () => closed = true);
   channel.on("error", fail);
-  // A returned copy is confirmed too, a moment later. Close before that, so
-  // that the original isn't acked. Reconnecting then creates the queue again.
+  // A trap: RabbitMQ confirms even a copy that no queue took. It says "return"
+  // first, so we close, and can't ack. Reconnecting creates the queue again.
   channel.on("return", ({ fields }) => {
     log.warn(`${fields.routingKey} is gone`);
     connection.close();
@@ -82,6 +83,7 @@ async function receive(connection: ChannelModel): Promise<void> {
   log.info(`waiting for messages on ${topic}`);
   let current = Promise.resolve();
   const { consumerTag } = await channel.consume(topic, (message) => {
+    // amqplib passes null if, say, the queue has been deleted.
     if (!message) return fail(`RabbitMQ has stopped delivering from ${topic}`);
     current = onMessage(channel, message).catch((error) => {
       if (!closed) fail(error); // If it has closed, the message comes again.
@@ -90,7 +92,6 @@ async function receive(connection: ChannelModel): Promise<void> {
   script.onCtrlC(async () => {
     await channel.cancel(consumerTag); // No more messages.
     await current;
-    closed = true;
     await channel.close(); // This sends our last ack first.
   });
 }

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT
 
-// Shows the dead-letter queue (DLQ). Given a flag such as --replay, this
-// script's task runs the operator's command instead.
+// Shows the dead-letter queue (DLQ). Flags like --replay and --json never get
+// here: `deno task` hands those to `pump-dlq`, a separate command.
 //
-// RabbitMQ counts each look as a delivery. If your broker has a policy that
-// limits deliveries, looking can drop a letter: use `pump-dlq` there, which in
-// this project is `deno task dlq`.
+// RabbitMQ counts each look as a delivery. If your broker's admin has set a
+// policy that limits deliveries, looking can drop a letter. Use `pump-dlq`
+// there: `deno task dlq` runs it.
 
 import amqplib from "amqplib";
 import * as helper from "../../lib/rabbitmq.ts";
