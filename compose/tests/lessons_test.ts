@@ -327,8 +327,9 @@ testOn(["rabbitmq"], "with prefetch(10), nothing is lost", async (place) => {
 });
 
 testOn(["kafka"], "a partitioner that misses loses nothing", async (place) => {
-  const odd = "kafka.producer({ createPartitioner: () => () => 7,";
-  const cwd = await edited(place, "reject", ["kafka.producer({", odd]);
+  const usual = "helper.PRODUCER_OPTIONS";
+  const odd = `{ ...${usual}, createPartitioner: () => () => 7 }`;
+  const cwd = await edited(place, "reject", [usual, odd]);
   await place.send(greeting(5));
   const receive = place.script("reject:receive", [], { cwd });
   const [{ text }] = await receive.prints(/^(not acked|rejected)/);
