@@ -24,8 +24,8 @@ for (const count of [5000, 1200, 10]) {
   test(`a paused source is made again with ${count} records`, async (place) => {
     const { topic } = place;
     let stuck = true;
-    const receiver = await place.listen(() => {
-      if (stuck) throw new DontAckAction();
+    const receiver = await place.listen(({ body }) => {
+      if (stuck && body.startsWith("old")) throw new DontAckAction();
     }, {
       fromBeginning: false,
       // So that it doesn't look at the topic while that is missing.
