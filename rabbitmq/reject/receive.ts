@@ -89,6 +89,7 @@ async function receive(connection: ChannelModel): Promise<void> {
   script.onCtrlC(async () => {
     await channel.cancel(consumerTag); // No more messages.
     await current;
+    closed = true; // With a larger prefetch, others may still be running.
     await channel.close(); // This sends our last ack first.
   });
 }
