@@ -30,7 +30,7 @@ const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
 // read late. After the last delay comes the dead-letter queue (DLQ).
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Outside a sample, use your service's name.
+const groupId = topic; // Any name that no other handler has.
 const dlq = `${groupId}.dlq`;
 const waitTopic = (ms: number): string => `${groupId}.retry.${ms}`;
 const replays = waitTopic(0); // Where the dlq task's --replay puts letters.
@@ -45,7 +45,7 @@ async function copy(
 ): Promise<void> {
   const messages = [{ key, value, headers: helper.toHeaders(headers) }];
   const confirms = await producer.send({ topic: to, messages, acks: -1 });
-  // If its partition moves in mid-send, kafkajs can drop it and not throw.
+  // If it is meant for an unknown partition, kafkajs drops it without an error.
   if (confirms.length === 0) throw new Error(`${to} did not confirm it`);
 }
 

@@ -29,7 +29,7 @@ const handler = dontAckOnError<script.Greeting>(({ body, attempt }) => {
 // alone goes to a dead-letter queue (DLQ), which is one more topic.
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Outside a sample, use your service's name.
+const groupId = topic; // Any name that no other handler has.
 const dlq = `${groupId}.dlq`;
 // The dlq task's --replay sends dead letters back here, to retry after 0 ms.
 const replays = `${groupId}.retry.0`;
@@ -44,7 +44,7 @@ async function copy(
 ): Promise<void> {
   const messages = [{ key, value, headers: helper.toHeaders(headers) }];
   const confirms = await producer.send({ topic: to, messages, acks: -1 });
-  // If its partition moves in mid-send, kafkajs can drop it and not throw.
+  // If it is meant for an unknown partition, kafkajs drops it without an error.
   if (confirms.length === 0) throw new Error(`${to} did not confirm it`);
 }
 
