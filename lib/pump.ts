@@ -42,6 +42,11 @@ export function actionOf(error: unknown): string | undefined {
   return isAction ? String(error.pumpAction) : undefined;
 }
 
+/** An action that is returned counts as thrown, and never as a success. */
+export function throwIfAction(returned: unknown): void {
+  if (actionOf(returned)) throw returned;
+}
+
 // 2. The wrappers. Each takes a handler, and turns its errors into one action.
 
 export const rejectMessageOnError: Wrapper = onError(RejectMessageAction);
@@ -52,7 +57,7 @@ export const ackOnError: Wrapper = onError(AckAction);
 function onError(ActionToThrow: typeof Action): Wrapper {
   return (handler) => async (message) => {
     try {
-      await handler(message);
+      throwIfAction(await handler(message));
     } catch (error) {
       if (actionOf(error)) throw error; // The handler has chosen for itself.
       throw new ActionToThrow(textOf(error), { cause: error });
@@ -94,6 +99,7 @@ export async function pump<T>(
   try {
     // `parse` gets a copy, so that it can't alter the bytes that we may store.
     body = await parse(new Uint8Array(delivery.body ?? []));
+    throwIfAction(body);
   } catch (error) {
     // Like a handler, `parse` may throw an action.
     if (actionOf(error)) return obey(error, "Unacceptable");
@@ -101,7 +107,8 @@ export async function pump<T>(
   }
 
   try {
-    await handler({ id, body, attempt, envelope: { headers: { ...headers } } });
+    const envelope = { headers: { ...headers } };
+    throwIfAction(await handler({ id, body, attempt, envelope }));
   } catch (error) {
     return obey(error, "DeliveryError");
   }

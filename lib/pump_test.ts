@@ -26,6 +26,8 @@ const throwing = (error: unknown) => () => {
 async function deliver(
   handler: Handler<unknown>,
   more: Partial<Delivery> = {},
+  parse = (body: Uint8Array): unknown =>
+    JSON.parse(new TextDecoder().decode(body)),
 ) {
   const [steps, lines] = [[] as string[], [] as string[]];
   let copy: Headers = {};
@@ -45,7 +47,7 @@ async function deliver(
     ...more,
   }, {
     topic: "orders",
-    parse: (body) => JSON.parse(new TextDecoder().decode(body)),
+    parse,
     handler,
     delays: [10, 20],
     log: { warn: (line) => lines.push(line) },
@@ -195,6 +197,59 @@ Deno.test("a wrapper makes an action of an error, and lets an action pass", asyn
     assert(cause === long && text === `${"x".repeat(1000)}… [cut]`);
     for (const [, Other] of wrappers) {
       await assertRejects(call(new Other()), Other);
+    }
+  }
+});
+
+const STEPS_OF_ACTIONS: [Action, string[]][] = [
+  [new RejectMessageAction("why"), ["dlq", "ack"]],
+  [new DeferMessageAction("why", { delay: 20 }), ["wait 20", "ack"]],
+  [new DontAckAction("why"), ["dontAck"]],
+  [new AckAction("why"), ["ack"]],
+];
+
+const WRAPPINGS: Wrapper[] = [
+  (handler) => handler,
+  rejectMessageOnError,
+  deferMessageOnError,
+  dontAckOnError,
+  ackOnError,
+  (handler) => ackOnError(deferMessageOnError(handler)),
+];
+
+Deno.test("an action that a handler returns is obeyed as if thrown", async () => {
+  for (const [action, steps] of STEPS_OF_ACTIONS) {
+    const thrown = await deliver(throwing(action));
+    const fromCatch = () => Promise.reject(new Error()).catch(() => action);
+    for (const wrap of WRAPPINGS) {
+      for (const handler of [() => action, fromCatch]) {
+        const returned = await deliver(wrap(handler));
+        assertEquals(returned.steps, steps);
+        assertEquals(returned.acked, thrown.acked);
+        assertEquals(returned.lines, thrown.lines);
+      }
+    }
+  }
+});
+
+Deno.test("an action that parse returns is obeyed, and is no body", async () => {
+  for (const [action, steps] of STEPS_OF_ACTIONS) {
+    const handler = throwing(new Error("the handler was called"));
+    const thrown = await deliver(handler, {}, throwing(action));
+    for (const parse of [() => action, () => Promise.resolve(action)]) {
+      const returned = await deliver(handler, {}, parse);
+      assertEquals([returned.steps, returned.lines], [steps, thrown.lines]);
+    }
+  }
+});
+
+Deno.test("whatever else a handler returns is a success", async () => {
+  const lookalike = { pumpAction: "reject" };
+  const asCause = new Error("outer", { cause: new RejectMessageAction() });
+  for (const value of [undefined, null, false, "reject", lookalike, asCause]) {
+    for (const wrap of WRAPPINGS) {
+      const { steps, lines } = await deliver(wrap(() => value));
+      assertEquals([steps, lines], [["ack"], []]);
     }
   }
 });
