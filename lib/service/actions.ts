@@ -12,6 +12,7 @@ export {
   actionOf,
   DontAckAction,
   RejectMessageAction,
+  throwIfAction,
 } from "../pump.ts";
 
 /** The longest timer that JavaScript and RabbitMQ can both set: 24.8 days. */
@@ -59,7 +60,8 @@ export const DeferMessageAction: typeof lesson.DeferMessageAction = new Proxy(
 );
 export type DeferMessageAction = lesson.DeferMessageAction;
 
-function checkDefer(text: unknown, options: unknown = {}): void {
+/** Refuses the arguments of a defer that can't be obeyed. */
+export function checkDefer(text: unknown, options: unknown = {}): void {
   function refuse(rule = "a defer takes text, then { delay: ms }"): never {
     throw new TypeError(`${rule}: got ${inspect(text)}, ${inspect(options)}`);
   }

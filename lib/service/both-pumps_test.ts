@@ -108,6 +108,28 @@ const CASES: Record<string, Case> = {
     steps: ["dontAck"],
     line: "not acked m1: down",
   },
+  "a reject that is returned is obeyed": {
+    ...rejects(null, "no"),
+    handler: () => new RejectMessageAction("no"),
+  },
+  "a defer that a catch returns is obeyed, through a wrapper too": {
+    handler: ackOnError(() =>
+      Promise.reject("busy").catch((why) => new DeferMessageAction(why))
+    ),
+    steps: ["wait 10", "ack"],
+    line: "deferred m1 for 10 ms: busy",
+    copy: {},
+  },
+  "a don't-ack that a parser returns is obeyed": {
+    parse: () => new DontAckAction("down"),
+    steps: ["dontAck"],
+    line: "not acked m1: down",
+  },
+  "returned data that looks like an action is an ack": {
+    parse: () => ({ pumpAction: "reject" }),
+    handler: ({ body }) => body,
+    steps: ["ack"],
+  },
   "a refused letter leaves the original unacked": {
     handler: throwing(new RejectMessageAction()),
     copyIsRefused: true,
@@ -252,17 +274,28 @@ for (const [name, each] of Object.entries(CASES)) {
   Deno.test(`the package's pump: ${name}`, async () => {
     const lines = await check(
       each,
-      ({ store, ...acks }, options) =>
+      ({ store, ack, dontAck }, options) =>
         service.pump({
           envelope: stored(),
           handledCount: deferrals,
           redeliveries,
-          ...acks,
+          ack,
           copyToDlq: ({ headers }) => store("dlq", headers),
           copyToWaitQueue: ({ headers }, ms) => store(`wait ${ms}`, headers),
-        }, { ...options, log: { ...options.log, info() {}, error() {} } }),
+        }, {
+          ...options,
+          delays: options.delays!,
+          roundUp: (delay) => delay,
+          log: { ...options.log, info() {}, error() {} },
+          report(outcome, text) {
+            if (outcome === "not acked") dontAck();
+            options.log.warn(text);
+          },
+          signal: new AbortController().signal,
+          stopping: new AbortController().signal,
+        }),
     );
-    assertEquals(lines, line ? [`${line} topic=orders`] : []);
+    assertEquals(lines, line ? [line] : []);
   });
 }
 

@@ -5,9 +5,11 @@
 
 import {
   actionOf,
+  checkDefer,
   type DeferMessageAction,
   DontAckAction,
   type Handler,
+  throwIfAction,
 } from "./actions.ts";
 import { type Arrival, clone, type Envelope } from "./envelope.ts";
 import {
@@ -35,12 +37,14 @@ export {
 export type { Handler, Message, Wrapper } from "./actions.ts";
 export type { Envelope, Log };
 
-/** What each outcome means on a broker. A copy resolves once confirmed. */
+/**
+ * What each outcome means on a broker. A copy resolves once confirmed. There is
+ * no call for a don't-ack: the message stays in its lane, which runs it again.
+ */
 export interface Delivery extends Arrival {
   ack(): void;
-  dontAck(): unknown;
   copyToDlq: (copy: Envelope) => Promise<void>;
-  copyToWaitQueue?: (copy: Envelope, delay: number) => Promise<void>;
+  copyToWaitQueue: (copy: Envelope, delay: number) => Promise<void>;
 }
 
 export interface PumpOptions<T> {
@@ -50,16 +54,16 @@ export interface PumpOptions<T> {
   tombstone?: (envelope: Envelope) => T | Promise<T>;
   handler: Handler<T>;
   /** In ms. Its length is the retry limit. */
-  delays?: readonly number[];
+  delays: readonly number[];
   /** From the delay that was asked for to one that has a wait queue. */
-  roundUp?: (delay: number) => number;
+  roundUp: (delay: number) => number;
   log: Log;
-  /** Takes what there is to say of an outcome, in place of `log.warn`. */
-  report?: (outcome: Result["outcome"], text: string) => void;
+  /** Takes what there is to say of an outcome. */
+  report: (outcome: Result["outcome"], text: string) => void;
   /** For the handler. If that fails by its abort, the message is not acked. */
-  signal?: AbortSignal;
+  signal: AbortSignal;
   /** Aborts as a stop begins, which may cut short a parser or a handler. */
-  stopping?: AbortSignal;
+  stopping: AbortSignal;
 }
 
 type Reason = "DeliveryError" | "RetriesExhausted" | "Unacceptable";
@@ -70,7 +74,6 @@ export interface Result {
   error?: unknown;
 }
 
-const NEVER: AbortSignal = new AbortController().signal;
 const CUT_SHORT = "it was cut short by a stop or a handover";
 
 /** Gives one delivery to the handler, and settles it as the handler says. */
@@ -78,7 +81,7 @@ export async function pump<T>(
   delivery: Delivery,
   options: PumpOptions<T>,
 ): Promise<Result> {
-  const { topic, handler, signal = NEVER, stopping, log } = options;
+  const { topic, handler, signal, stopping, log } = options;
   const { envelope: { id }, handledCount: deferrals } = delivery;
   const attempt = 1 + deferrals + delivery.redeliveries;
   const finished = watchIfSlow(id, log);
@@ -86,20 +89,22 @@ export async function pump<T>(
     let body: T;
     try {
       body = await parsed(delivery.envelope, options);
+      throwIfAction(body);
     } catch (error) {
       const settling = new Settling(delivery, options, error);
       // A stop may have closed what the parser needs. The next run can tell.
-      if (signal.aborted || stopping?.aborted) return await settling.cutShort();
+      if (signal.aborted || stopping.aborted) return settling.cutShort();
       return await settling.obey(actionOf(error) ?? "reject", "Unacceptable");
     }
 
     try {
       const envelope = clone(delivery.envelope); // So that no copy is changed.
-      await handler({ id, topic, body, attempt, deferrals, envelope, signal });
+      const message = { id, topic, body, attempt, deferrals, envelope, signal };
+      throwIfAction(await handler(message));
     } catch (error) {
       const settling = new Settling(delivery, options, error);
       const aborted = isAbort(error, signal) || isAbort(error, stopping);
-      if (aborted) return await settling.cutShort();
+      if (aborted) return settling.cutShort();
       return await settling.obey(actionOf(error), "DeliveryError");
     }
     delivery.ack();
@@ -143,7 +148,10 @@ class Settling<T> {
       case "don't ack":
         return this.#dontAck(error, textOf(error));
       case "ack":
-        this.#report("dropped", `dropped ${this.#id}: ${this.#said(reason)}`);
+        this.#options.report(
+          "dropped",
+          `dropped ${this.#id}: ${this.#said(reason)}`,
+        );
         this.#delivery.ack();
         return { outcome: "dropped", error };
       default: // Nobody has chosen, and any guess could lose the message.
@@ -155,7 +163,7 @@ class Settling<T> {
   }
 
   /** Whatever its wrapper says, the message itself has done nothing wrong. */
-  cutShort(): Promise<Result> {
+  cutShort(): Result {
     const error = new DontAckAction(CUT_SHORT, { cause: this.#error });
     return this.#dontAck(error, CUT_SHORT);
   }
@@ -178,25 +186,21 @@ class Settling<T> {
 
   #defer(asked: number | undefined): Promise<Result> {
     const delivery = this.#delivery;
-    const { delays = [] } = this.#options;
+    const { delays, roundUp } = this.#options;
     const deferrals = delivery.handledCount;
-    if (!delivery.copyToWaitQueue) {
-      throw new Error("to defer, a delivery needs copyToWaitQueue, and delays");
-    }
+    // The samples' class has checked nothing, and a handler may use that one.
+    checkDefer(errorText(this.#error), { delay: asked });
     if (deferrals >= delays.length) return this.#reject("RetriesExhausted");
-    const ms = asked === undefined
-      ? delays[deferrals]
-      : waitFor(asked, this.#options);
+    const ms = asked === undefined ? delays[deferrals] : roundUp(asked);
     return this.#copyThenAck(
-      () => delivery.copyToWaitQueue!(this.#copy({}), ms),
+      () => delivery.copyToWaitQueue(this.#copy({}), ms),
       { outcome: "deferred", error: this.#error },
       `deferred ${this.#id} for ${ms} ms: ${textOf(this.#error)}`,
     );
   }
 
-  async #dontAck(error: unknown, why: string): Promise<Result> {
-    this.#report("not acked", `not acked ${this.#id}: ${why}`);
-    await this.#delivery.dontAck();
+  #dontAck(error: unknown, why: string): Result {
+    this.#options.report("not acked", `not acked ${this.#id}: ${why}`);
     return { outcome: "not acked", error };
   }
 
@@ -212,7 +216,7 @@ class Settling<T> {
       const why = `its copy was not stored: ${errorText(refusal)}`;
       return this.#dontAck(refusal, why);
     }
-    this.#report(result.outcome, text);
+    this.#options.report(result.outcome, text);
     this.#delivery.ack();
     return result;
   }
@@ -234,19 +238,6 @@ class Settling<T> {
     if (reason !== "Unacceptable") return textOf(this.#error);
     return actionOf(this.#error) ? errorText(this.#error) : "";
   }
-
-  #report(outcome: Result["outcome"], text: string): void {
-    const { report, log, topic } = this.#options;
-    if (report) report(outcome, text);
-    else log.warn(onTopic(text, topic));
-  }
-}
-
-/** With no `roundUp`, the shortest of the delays that is long enough. */
-function waitFor<T>(asked: number, options: PumpOptions<T>): number {
-  if (options.roundUp) return options.roundUp(asked);
-  const long = options.delays?.filter((ms) => ms >= asked) ?? [];
-  return long.length > 0 ? Math.min(...long) : asked;
 }
 
 const unwrapped = (id: string): string =>

@@ -18,7 +18,10 @@ import {
   rejectMessageOnError,
   type Wrapper,
 } from "./pump.ts";
+import * as lesson from "../pump.ts";
 import { errorDetail, errorText } from "./report.ts";
+import { CalmLog } from "./transport/calm-log.ts";
+import { roundUp } from "./transport/receiver.ts";
 
 const WRAPPERS = [
   [rejectMessageOnError, RejectMessageAction],
@@ -43,6 +46,7 @@ async function deliver(handler: Handler<unknown>, {
   const copies: Envelope[] = [];
   const thrown: unknown[] = [];
   const log = memoryLog();
+  const { signal } = new AbortController();
   const store = async (step: string, copy: Envelope) => {
     await new Promise<void>((confirm) => setImmediate(confirm));
     if (broken.includes("copy")) throw new Error("disk full");
@@ -58,7 +62,6 @@ async function deliver(handler: Handler<unknown>, {
     handledCount,
     redeliveries,
     ack: () => settle("ack"),
-    dontAck: () => Promise.resolve(settle("dontAck")),
     copyToDlq: (copy) => store("dlq", copy),
     copyToWaitQueue: (copy, delay) => store(`wait ${delay}`, copy),
   }, {
@@ -66,7 +69,14 @@ async function deliver(handler: Handler<unknown>, {
     parse,
     handler,
     delays: [10, 20],
+    roundUp: (delay) => roundUp(delay, [10, 20]),
     log,
+    report(outcome, text) {
+      if (outcome === "not acked") steps.push("dontAck");
+      new CalmLog(log, "orders").report(outcome, text);
+    },
+    signal,
+    stopping: signal,
   }).catch((error) => thrown.push(error));
   return { steps, copy: copies[0], thrown, lines: log.lines };
 }
@@ -173,7 +183,7 @@ Deno.test("for any exits and failures, no message is settled twice or lost", asy
         if (exit !== "return") throw exit;
       };
       for (const wrap of wrappers) handler = wrap(handler);
-      const broken = ["copy", "ack", "dontAck"].filter(() => random() < 0.25);
+      const broken = ["copy", "ack"].filter(() => random() < 0.25);
 
       const { steps, thrown } = await deliver(handler, {
         body,
@@ -201,7 +211,19 @@ Deno.test("a delay at the throw takes the first queue that is long enough", asyn
   const asking = (delay: number) =>
     deliver(throwing(new DeferMessageAction("", { delay })));
   assertEquals((await asking(11)).steps, ["wait 20", "ack"]);
-  assertEquals((await asking(99)).steps, ["wait 99", "ack"]);
+  assertEquals((await asking(99)).steps, ["wait 560", "ack"]);
+});
+
+Deno.test("a wrong delay in the samples' class is refused, and settles nothing", async () => {
+  for (const delay of [NaN, Infinity, 2 ** 31, "5", null] as number[]) {
+    const defer = new lesson.DeferMessageAction("x", { delay });
+    const { steps, thrown } = await deliver(throwing(defer));
+    const refusal = assertThrows(
+      () => new DeferMessageAction("x", { delay }),
+      TypeError,
+    );
+    assertEquals([steps, `${thrown}`], [[], `${refusal}`]);
+  }
 });
 
 Deno.test("a slip in a defer is refused, not ignored", () => {

@@ -12,7 +12,7 @@ import { transportOn } from "../transport/driver.ts";
 import type { Job } from "../transport/lanes.ts";
 import { checkOptions, checkWhole } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { noop, type Session } from "../transport/session.ts";
+import type { Session } from "../transport/session.ts";
 import type { Database } from "./database.ts";
 import { letterStore } from "./dead-letters.ts";
 import { openQueueFile } from "./layout.ts";
@@ -106,7 +106,6 @@ async function feed<T>(
         store.remove(seq);
         unsettled.delete(seq);
       },
-      dontAck: noop, // Its row stays, and its lane runs it again after the pause.
       copyToDlq: async (copy) => store.add(dlqOf(group), copy),
       copyToWaitQueue: async (copy, delay) => store.defer(topic, copy, delay),
     }, signal);

@@ -7,7 +7,7 @@ import { dlqOf, type Transport, waitQueueOf } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import { checkName, wrong } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { noop, unlessStalled } from "../transport/session.ts";
+import { unlessStalled } from "../transport/session.ts";
 import { Connection, type KafkaOptions } from "./client/connection.ts";
 import { GroupConsumer } from "./receive/consumer.ts";
 import type { Reading } from "./receive/reading.ts";
@@ -67,10 +67,9 @@ async function receive<T>(
       handledCount,
       redeliveries,
       origin,
-      // Kafka keeps one offset for a partition. The consumer commits it as far
-      // as records are settled, and runs an unsettled one again after a pause.
-      ack: noop,
-      dontAck: noop,
+      // Kafka keeps one offset for a partition. The next commit moves that as
+      // far as the records are settled.
+      ack: () => from.settle(record),
       copyToDlq: (copy) => store(dlqOf(group), copy, signal),
       // Kafka has no delay, so each delay is a topic that we read late.
       async copyToWaitQueue(copy, delay) {

@@ -6,7 +6,7 @@ import type { Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import type { Binding, RabbitMqName } from "../transport/rabbitmq-name.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { noop, type Session, unlessStalled } from "../transport/session.ts";
+import { type Session, unlessStalled } from "../transport/session.ts";
 import {
   channelFor,
   Connection,
@@ -50,6 +50,7 @@ async function receive<T>(
   // broker.
   const { publisher, prefetch = concurrency > 1 ? 2 * concurrency : 1 } =
     rabbit;
+  const keepsOrder = concurrency === 1;
   const broker = new ReconnectingBroker(rabbit.name);
   const source = new Source(name, log);
   const company = new Company(topic, log);
@@ -63,8 +64,6 @@ async function receive<T>(
       redeliveries: arrival.redeliveries,
       origin: arrival.origin,
       ack,
-      // No nack: the consumer keeps it, and runs it again after the pause.
-      dontAck: noop,
       // RabbitMQ's own dead-lettering can't carry a reason, so we copy.
       copyToDlq: (copy) => publisher.store(dlq, copy),
       // Nobody reads a wait queue. The copy expires there, back to the source.
@@ -83,7 +82,7 @@ async function receive<T>(
     session.signal.throwIfAborted(); // Or we would use up deliveries.
     const lanes = receiver.lanes(session);
     const finish = () => lanes.close().then(() => receiver.waitIfStopping());
-    const reading = { ...lasting, traits, lanes, finish };
+    const reading = { ...lasting, keepsOrder, traits, lanes, finish };
     await new QueueConsumer(session, channel, reading).start(connection);
     if (broker.hasWorked) return;
     broker.hasWorked = true;

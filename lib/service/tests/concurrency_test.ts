@@ -210,3 +210,16 @@ testOn(
     assertEquals(byKey(handled), byKey(bodies));
   },
 );
+
+testOn(
+  ["rabbitmq"],
+  "one at a time, a don't-ack keeps its place under any prefetch",
+  async (place) => {
+    await place.send(...range(5));
+    const receiver = await place.listen(({ body, attempt }) => {
+      if (body === "1" && attempt < 3) throw new DontAckAction();
+    }, { via: await place.connect({ prefetch: 10 }) });
+    await receiver.sees(7);
+    assertEquals(receiver.bodies().map(Number), [1, 1, 1, 2, 3, 4, 5]);
+  },
+);

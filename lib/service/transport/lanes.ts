@@ -3,9 +3,10 @@
 // Runs messages side by side. Those in one lane run in order, one at a time,
 // and one that is not acked holds up its own lane and no other.
 
+import { AsyncResource } from "node:async_hooks";
 import { setMaxListeners } from "node:events";
 import { setImmediate as breathe } from "node:timers/promises";
-import { Schedule, Turns } from "./schedule.ts";
+import { type Kind, Schedule, Untried } from "./schedule.ts";
 import { type Session, within } from "./session.ts";
 import type { Stragglers } from "./stragglers.ts";
 
@@ -27,7 +28,7 @@ interface Lane {
   /** A straggler's lane has none of its own. */
   job: Job | undefined;
   redeliveries: number;
-  behind?: Turns<Job>;
+  behind?: Untried<Job>;
 }
 
 interface Worker {
@@ -44,6 +45,8 @@ export class Lanes {
   readonly #pausing = new Set<ReturnType<typeof setTimeout>>();
   readonly #workers = new Set<Worker>();
   readonly #overstayed = new AbortController();
+  /** A worker that an ack starts must not inherit that message's async context. */
+  readonly #scope = new AsyncResource("PumpLanes");
   #idle: number;
   #closing?: Promise<void>;
 
@@ -65,12 +68,12 @@ export class Lanes {
   }
 
   /** A job with no lane's name gets a lane of its own. */
-  add(name: string | undefined, job: Job, retry = false): void {
+  add(name: string | undefined, job: Job, kind: Kind = "fresh"): void {
     const known = name === undefined ? undefined : this.#named.get(name);
-    if (known) return (known.behind ??= new Turns()).push(job, retry);
+    if (known) return (known.behind ??= new Untried()).push(job, kind);
     const lane = { name, job, redeliveries: 0, behind: undefined };
     if (name !== undefined) this.#named.set(name, lane);
-    this.#schedule.push(lane, retry);
+    this.#schedule.pushUntried(lane, kind);
     this.#startWorkers();
   }
 
@@ -124,7 +127,7 @@ export class Lanes {
       const worker: Worker = { name: undefined, done: undefined };
       this.#idle--;
       this.#workers.add(worker);
-      worker.done = this.#work(worker, lane);
+      worker.done = this.#scope.runInAsyncScope(this.#work, this, worker, lane);
     }
   }
 
@@ -163,7 +166,7 @@ export class Lanes {
     if (next) {
       lane.job = next;
       lane.redeliveries = 0;
-      this.#schedule.push(lane, false);
+      this.#schedule.pushUntried(lane, "fresh");
     } else if (lane.name !== undefined) this.#named.delete(lane.name);
   }
 
@@ -171,7 +174,7 @@ export class Lanes {
     lane.redeliveries++;
     const timer = setTimeout(() => {
       this.#pausing.delete(timer);
-      this.#schedule.push(lane, true);
+      this.#schedule.pushRepeat(lane);
       this.#startWorkers();
     }, this.#options.pause);
     this.#pausing.add(timer);

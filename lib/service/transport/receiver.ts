@@ -33,6 +33,7 @@ export class Receiver<T> {
       roundUp: (delay) => roundUp(delay, delays),
       log: subscription.log,
       report: this.#calm.report,
+      signal, // Until the first delivery brings that of its lanes.
       stopping: signal,
     };
   }

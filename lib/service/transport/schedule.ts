@@ -11,24 +11,40 @@ export interface Ready {
   redeliveries: number;
 }
 
+/** Where a message comes from: the source, or a wait queue. */
+export type Kind = "fresh" | "deferred";
+
 /** Two queues that take turns, so that neither can keep the other waiting. */
-export class Turns<T> {
-  readonly fresh: Queue<T> = new Queue();
-  readonly #retries = new Queue<T>();
-  #retryIsNext = false;
+class Turns<T> {
+  readonly left: Queue<T> = new Queue();
+  readonly right: Queue<T> = new Queue();
+  #rightIsNext = false;
 
   get size(): number {
-    return this.fresh.size + this.#retries.size;
-  }
-
-  push(item: T, retry: boolean): void {
-    (retry ? this.#retries : this.fresh).push(item);
+    return this.left.size + this.right.size;
   }
 
   shift(): T | undefined {
-    if (this.#retries.size === 0) return this.fresh.shift();
-    this.#retryIsNext = !this.#retryIsNext || this.fresh.size === 0;
-    return (this.#retryIsNext ? this.#retries : this.fresh).shift();
+    if (this.right.size === 0) return this.left.shift();
+    this.#rightIsNext = !this.#rightIsNext || this.left.size === 0;
+    return (this.#rightIsNext ? this.right : this.left).shift();
+  }
+}
+
+/** What waits for its first try. A due retry never waits for a whole backlog. */
+export class Untried<T> extends Turns<T> {
+  push(item: T, kind: Kind): void {
+    (kind === "fresh" ? this.left : this.right).push(item);
+  }
+}
+
+/** Lanes whose job has failed. First repeats take turns with later ones. */
+class Repeats<Lane extends Ready> extends Turns<Lane> {
+  /** Only the newest `room` count as first, so that none waits behind a crowd. */
+  push(lane: Lane, room: number): void {
+    const { left: first, right: later } = this;
+    (lane.redeliveries === 1 ? first : later).push(lane);
+    if (first.size > room) later.push(first.shift()!);
   }
 }
 
@@ -39,8 +55,8 @@ export class Schedule<Lane extends Ready> {
   readonly #ration: number;
   /** How many may run at once. They may be slow to fail, so not all. */
   readonly #share: number;
-  #untried = new Turns<Lane>();
-  #repeats = new Turns<Lane>();
+  #untried = new Untried<Lane>();
+  #repeats = new Repeats<Lane>();
   #repeatIsNext = false;
   #repeatsRunning = 0;
   #spent = 0;
@@ -58,15 +74,13 @@ export class Schedule<Lane extends Ready> {
     return this.#untried.size;
   }
 
-  push(lane: Lane, retry: boolean): void {
-    if (lane.redeliveries === 0) return this.#untried.push(lane, retry);
-    // First repeats take turns with later ones. Only the newest do, as many as
-    // get a turn in one pause, so a single slip never waits behind a crowd.
-    const repeats = this.#repeats;
-    repeats.push(lane, lane.redeliveries > 1);
-    if (repeats.fresh.size > this.#ration / 2) {
-      repeats.push(repeats.fresh.shift()!, true);
-    }
+  pushUntried(lane: Lane, kind: Kind): void {
+    this.#untried.push(lane, kind);
+  }
+
+  pushRepeat(lane: Lane): void {
+    // First repeats get every other turn, and so half of the ration.
+    this.#repeats.push(lane, this.#ration / 2);
   }
 
   /** Whoever takes a lane must call `finished` when its job has run. */
@@ -95,7 +109,7 @@ export class Schedule<Lane extends Ready> {
 
   close(): void {
     clearTimeout(this.#refill);
-    this.#untried = new Turns();
-    this.#repeats = new Turns();
+    this.#untried = new Untried();
+    this.#repeats = new Repeats();
   }
 }

@@ -138,17 +138,16 @@ export class GroupConsumer implements Member {
   #open(commits: Commit[]): Partition {
     const { topic, concurrency, handle } = this.#reading;
     const { membership } = this;
-    const [name, retry] = [nameOf(commits[0]), commits[0].topic !== topic];
-    const delay = retry ? delayOf(commits[0].topic) : 0;
+    const name = nameOf(commits[0]);
+    const kind = commits[0].topic === topic ? "fresh" : "deferred";
+    const delay = kind === "fresh" ? 0 : delayOf(commits[0].topic);
     const partition: Partition = new Partition(commits, delay, (record) => {
       // One at a time, a whole partition keeps its order. Otherwise a key does.
       const lane = concurrency === 1 ? name : record.keyText();
       this.#lanes!.add(lane, async (redeliveries, signal) => {
         if (membership.isOverdue && !await membership.catchUp()) return false;
-        const settled = await handle(partition, record, redeliveries, signal);
-        if (settled) partition.settle(record);
-        return settled;
-      }, retry);
+        return await handle(partition, record, redeliveries, signal);
+      }, kind);
     });
     return partition;
   }

@@ -75,6 +75,7 @@ export class Partition implements TopicPartition {
       this.weight += weightOf(record);
       taken.push(record);
     }
+    this.next = this.progress.firstUnsettledFrom(this.next);
     const last = taken.at(-1);
     if (last) {
       const { offset } = last;
@@ -123,11 +124,11 @@ export class Partition implements TopicPartition {
       if (!first) return;
       const runs = progress.rangesBefore(offset + 1) - 1;
       if (!fits(offset - progress.offset, this.#released + 1, runs)) return;
-      const early = this.#delay &&
+      const msUntilDue = this.#delay &&
         Math.min(first.due - Date.now(), this.#delay);
-      if (early > 0) {
+      if (msUntilDue > 0) {
         clearTimeout(this.#timer);
-        this.#timer = setTimeout(() => this.#release(), early);
+        this.#timer = setTimeout(() => this.#release(), msUntilDue);
         return;
       }
       this.#waiting.shift();

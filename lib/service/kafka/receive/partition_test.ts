@@ -111,3 +111,12 @@ Deno.test("records that it forgets at a close are not taken for settled", () => 
   assertEquals(partition.toCommit().offset, released.length);
   assert(released.length < 5000);
 });
+
+Deno.test("what is settled past a stuck record is not fetched again", () => {
+  const { partition, released } = open({ ...start, settled: [[1, 500_000]] });
+  partition.take(upTo(10).map(recordAt), 10);
+  assertEquals([partition.next, released.length], [500_000, 1]);
+  assertEquals(stored(partition).settled, [[1, 500_000]]);
+  partition.settle(released[0]);
+  assertEquals(stored(partition).offset, 500_000);
+});

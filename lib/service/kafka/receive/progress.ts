@@ -16,8 +16,12 @@ export class Progress {
   }
 
   has(offset: number): boolean {
+    return this.firstUnsettledFrom(offset) > offset;
+  }
+
+  firstUnsettledFrom(offset: number): number {
     const range = this.ranges[this.rangesBefore(offset + 1)];
-    return range !== undefined && range[0] <= offset;
+    return range !== undefined && range[0] <= offset ? range[1] : offset;
   }
 
   add(from: number, to: number): void {

@@ -4,8 +4,8 @@ import type { Log } from "../../pump.ts";
 import type { Lanes } from "../../transport/lanes.ts";
 import type { Session } from "../../transport/session.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
-import type { TopicPartition } from "../client/log.ts";
 import type { Commit } from "./commits.ts";
+import type { Partition } from "./partition.ts";
 
 /** One receiver's wishes, and what it remembers from session to session. */
 export interface Reading {
@@ -17,7 +17,7 @@ export interface Reading {
   lanes(session: Session): Lanes;
   /** Resolves with false if the record was not acked. */
   handle(
-    from: TopicPartition,
+    from: Partition,
     record: FetchedRecord,
     redeliveries: number,
     signal: AbortSignal,

@@ -8,6 +8,7 @@
 // but behind any that were returned earlier. Once it has used half of the limit
 // we move it to the back, where its count starts afresh.
 
+import { AsyncResource } from "node:async_hooks";
 import { setImmediate } from "node:timers";
 import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../../envelope.ts";
@@ -30,6 +31,8 @@ export interface Reading {
   prefetch: number;
   publisher: Publisher;
   lanes: Lanes;
+  /** Whether nothing may overtake a message that was not acked. */
+  keepsOrder: boolean;
   /** Waits for the running handlers: in a stop, for as long as they take. */
   finish(): Promise<void>;
   log: Log;
@@ -197,10 +200,20 @@ export class QueueConsumer {
       else if (isFirst) setImmediate(this.#sendAcks);
     };
     this.#waiting.add(message);
-    this.#reading.lanes.add(undefined, async (redeliveries, signal) => {
+    const { lanes, keepsOrder, source, handle } = this.#reading;
+    // Tracing gives each delivery an async context, which its handler must keep.
+    const scope = new AsyncResource("PumpDelivery");
+    const lane = keepsOrder ? source.topic : undefined;
+    lanes.add(lane, async (redeliveries, signal) => {
       this.#waiting.delete(message);
       arrival.redeliveries = redeliveries;
-      const settled = await this.#reading.handle(arrival, ack, signal);
+      const settled = await scope.runInAsyncScope(
+        handle,
+        null,
+        arrival,
+        ack,
+        signal,
+      );
       if (!settled) this.#waiting.add(message);
       return settled;
     });
