@@ -95,6 +95,16 @@ export async function stop(
   return true;
 }
 
+/** Freezes a local broker, or thaws it. A frozen one still accepts sockets. */
+export function signalBroker(
+  folder: string,
+  signal: "SIGSTOP" | "SIGCONT",
+): void {
+  const note: Note = JSON.parse(readFileSync(noteIn(folder), "utf8"));
+  const broker = note.started.at(-1)!; // Any name server was started before it.
+  if (processes.isRunning(broker)) Deno.kill(-broker.pid, signal);
+}
+
 /** Stops a throwaway broker and deletes its messages. */
 export async function discard(folder: string): Promise<void> {
   await stop(folder, "SIGKILL");

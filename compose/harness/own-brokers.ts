@@ -5,7 +5,7 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { serves } from "../brokers/clients.ts";
-import { discard, start, stop } from "../brokers/instance.ts";
+import { discard, signalBroker, start, stop } from "../brokers/instance.ts";
 import type { Broker, Instance } from "../brokers/kinds.ts";
 import { freePort } from "../brokers/ports.ts";
 import type { Options } from "./connect.ts";
@@ -37,6 +37,13 @@ export class OwnBroker implements AsyncDisposable {
     await stop(this.instance.folder, "SIGKILL");
   }
 
+  /** It answers nothing, and closes nothing, until the result is disposed of. */
+  hang(): Disposable {
+    const { folder } = this.instance;
+    signalBroker(folder, "SIGSTOP");
+    return { [Symbol.dispose]: () => signalBroker(folder, "SIGCONT") };
+  }
+
   /** Stops it in good order, and wipes its disk if asked. */
   async stop({ wipe = false } = {}): Promise<void> {
     await stop(this.instance.folder);
@@ -64,7 +71,7 @@ export class OwnBroker implements AsyncDisposable {
 }
 
 export interface Nodes extends AsyncDisposable {
-  /** Node 1 comes first. On Kafka it is also the controller. */
+  /** Node 1 comes first. */
   nodes: OwnBroker[];
 }
 
@@ -75,20 +82,25 @@ export interface Cluster extends Nodes {
   addressFor(username: string): Options;
 }
 
-/** Three Kafka nodes with ACLs, whose default replication factor is 1. */
-export async function startCluster(): Promise<Cluster> {
+/**
+ * Three Kafka nodes with ACLs, whose default replication factor is 1. The first
+ * `controllers` of them are controllers too.
+ */
+export async function startCluster(controllers = 1): Promise<Cluster> {
   const nodes = [1, 2, 3].map(() => new OwnBroker("kafka"));
   const logins = nodes.map(() => `127.0.0.1:${freePort()}`);
-  const controller = `127.0.0.1:${nodes[0].instance.secondPort}`;
+  const voters = nodes.slice(0, controllers)
+    .map(({ instance }) => `127.0.0.1:${instance.secondPort}`);
   const users = [1, 2, 3, 4].map((n) => `user_app${n}="secret"`).join(" ");
   nodes.forEach(({ instance, where }, i) => {
     const listeners = `PLAINTEXT://${where},LOGIN://${logins[i]}`;
     instance.settings = {
       "node.id": `${i + 1}`,
-      "process.roles": i === 0 ? "broker,controller" : "broker",
-      "listeners": listeners + (i === 0 ? `,CONTROLLER://${controller}` : ""),
+      "process.roles": voters[i] ? "broker,controller" : "broker",
+      "listeners": listeners + (voters[i] ? `,CONTROLLER://${voters[i]}` : ""),
       "advertised.listeners": listeners,
-      "controller.quorum.voters": `1@${controller}`,
+      "controller.quorum.voters": voters.map((at, n) => `${n + 1}@${at}`)
+        .join(),
       "listener.security.protocol.map":
         "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,LOGIN:SASL_PLAINTEXT",
       "sasl.enabled.mechanisms": "PLAIN",

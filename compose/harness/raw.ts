@@ -76,7 +76,9 @@ export async function rawKafka({ options, stack }: Place): Promise<RawKafka> {
 export async function rawRabbit(
   { options, stack }: Place,
 ): Promise<ConfirmChannel> {
-  const connection = await amqplib.connect(options.url!, { noDelay: true });
+  const connection = await amqplib.connect(options.url as string, {
+    noDelay: true,
+  });
   connection.on("error", () => {});
   stack.defer(() => connection.close().catch(() => {}));
   return await connection.createConfirmChannel();

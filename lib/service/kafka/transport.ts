@@ -8,8 +8,10 @@ import { transportOn } from "../transport/driver.ts";
 import { checkName, wrong } from "../transport/options.ts";
 import type { Receiver } from "../transport/receiver.ts";
 import { unlessStalled } from "../transport/session.ts";
-import { Connection, type KafkaOptions } from "./client/connection.ts";
+import { Connection } from "./client/connection.ts";
+import type { KafkaOptions } from "./client/options.ts";
 import { GroupConsumer } from "./receive/consumer.ts";
+import { settleFirstStart } from "./receive/first-start.ts";
 import type { Reading } from "./receive/reading.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { warnIfLettersExpire } from "./dlq/retention.ts";
@@ -22,7 +24,10 @@ export interface KafkaName {
   topic: string;
   /** By default the topic. It also names the DLQ and the retry topics. */
   group?: string;
-  /** Whether a new group starts at the oldest record. Default: true. */
+  /**
+   * Whether to start at the oldest record where the group has no offset. Left
+   * out, a new group does, and one that another client began is refused.
+   */
   fromBeginning?: boolean;
 }
 
@@ -46,9 +51,9 @@ async function receive<T>(
   given: KafkaName,
 ): Promise<void> {
   const { topic, delays, concurrency, log } = receiver.subscription;
-  const { group = topic, fromBeginning = true } = given;
+  const { group = topic, fromBeginning } = given;
   checkName("group", group);
-  if (typeof fromBeginning !== "boolean") {
+  if (fromBeginning !== undefined && typeof fromBeginning !== "boolean") {
     throw wrong("fromBeginning", "true or false", fromBeginning);
   }
   let consumer: GroupConsumer;
@@ -82,7 +87,7 @@ async function receive<T>(
   const reading: Reading = {
     topic,
     group,
-    fromBeginning,
+    fromBeginning: fromBeginning ?? true,
     concurrency,
     log,
     lanes: (session) => receiver.lanes(session),
@@ -91,9 +96,12 @@ async function receive<T>(
   };
   let isStarting = true;
   await receiver.stayConnected(kafka, async (session) => {
+    if (isStarting) {
+      await settleFirstStart(kafka, { topic, group, fromBeginning });
+    }
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
-    await kafka.declare(topic, [dlqOf(group), ...waits]);
+    await kafka.declare(topic, [dlqOf(group), ...waits], log);
     if (isStarting) await warnIfLettersExpire(kafka, dlqOf(group), log);
     isStarting = false;
     if (session.signal.aborted) return;

@@ -6,14 +6,15 @@ import type { Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import type { Binding, RabbitMqName } from "../transport/rabbitmq-name.ts";
 import type { Receiver } from "../transport/receiver.ts";
-import { type Session, unlessStalled } from "../transport/session.ts";
+import { type Session, unlessStalled, within } from "../transport/session.ts";
 import {
   channelFor,
   Connection,
   type RabbitMqOptions,
   STALL_MS,
 } from "./client/connection.ts";
-import { Company } from "./receive/company.ts";
+import { PATIENCE_MS } from "./client/link.ts";
+import { Order } from "./receive/order.ts";
 import { warnOfExpiry } from "./receive/retention.ts";
 import { QueueConsumer, type Reading } from "./receive/consumer.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
@@ -50,10 +51,11 @@ async function receive<T>(
   // broker.
   const { publisher, prefetch = concurrency > 1 ? 2 * concurrency : 1 } =
     rabbit;
-  const keepsOrder = concurrency === 1;
   const broker = new ReconnectingBroker(rabbit.name);
   const source = new Source(name, log);
-  const company = new Company(topic, log);
+  const order = concurrency === 1
+    ? new Order(topic, publisher, log)
+    : undefined;
   const dlq = deadLetterQueue(topic);
   const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
 
@@ -71,19 +73,20 @@ async function receive<T>(
         publisher.store(waitQueue(topic, ms), copy),
     }, signal);
 
-  const lasting = { source, company, prefetch, publisher, log, handle };
+  const lasting = { source, order, prefetch, publisher, log, handle };
 
   async function open(session: Session): Promise<void> {
     const link = await rabbit.linkFor(session);
     const connection = await link.opened;
     const traits = await source.prepare(connection, [dlq, ...waits]);
     const channel = await channelFor(session, connection);
-    await company.join(channel, link.heartbeat, session.signal);
+    await order?.takeOver(link, channel, session.signal);
     session.signal.throwIfAborted(); // Or we would use up deliveries.
     const lanes = receiver.lanes(session);
     const finish = () => lanes.close().then(() => receiver.waitIfStopping());
-    const reading = { ...lasting, keepsOrder, traits, lanes, finish };
-    await new QueueConsumer(session, channel, reading).start(connection);
+    const reading = { ...lasting, traits, lanes, finish };
+    const consumer = new QueueConsumer(session, channel, reading);
+    await within(PATIENCE_MS, consumer.start(connection));
     if (broker.hasWorked) return;
     broker.hasWorked = true;
     await warnOfExpiry(connection, dlq, log);

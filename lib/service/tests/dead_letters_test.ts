@@ -163,23 +163,27 @@ for (const signal of ["SIGKILL", "SIGINT"]) {
   );
 }
 
-testOn(["rabbitmq"], "replay and purge say: close dlq first", async (place) => {
-  await place.fill(2);
-  const viewer = place.task("reject:dlq");
-  await viewer.prints(/^dead letter/, 2);
-  for (const flag of ["--replay", "--purge"]) {
-    const script = place.task("reject:dlq", flag);
-    assertEquals(await script.exited, 1);
-    assertMatch(
-      script.lines.map(({ text }) => text).join("\n"),
-      /^close dlq first.*$/,
-    );
-  }
-  await viewer.stop();
-  const purge = place.task("reject:dlq", "--purge");
-  assertEquals(await purge.exited, 0);
-  assertEquals(purge.lines[0].text, `purged 2 from ${place.topic}.dlq`);
-});
+testOn(
+  ["rabbitmq"],
+  "replay and purge name who may hold the letters",
+  async (place) => {
+    await place.fill(2);
+    const viewer = place.task("reject:dlq");
+    await viewer.prints(/^dead letter/, 2);
+    for (const flag of ["--replay", "--purge"]) {
+      const script = place.task("reject:dlq", flag);
+      assertEquals(await script.exited, 1);
+      assertMatch(
+        script.lines.map(({ text }) => text).join("\n"),
+        /^another reader holds the letters in .*pump-dlq watch.*a sample's dlq.*node that is down$/,
+      );
+    }
+    await viewer.stop();
+    const purge = place.task("reject:dlq", "--purge");
+    assertEquals(await purge.exited, 0);
+    assertEquals(purge.lines[0].text, `purged 2 from ${place.topic}.dlq`);
+  },
+);
 
 testOn(BROKERS, "dlq --replay --id sends back that letter", async (place) => {
   await place.fill(3);

@@ -138,13 +138,17 @@ export async function stayConnected(
       (down > patience && `gave up reconnecting: ${errorText(cause)}`);
     if (verdict) throw new Error(`${name}: ${verdict}`, { cause });
     log.warn(`reconnecting to ${name}: ${errorText(cause)}`);
-    await sleep(Math.min(500 + down / 4, 5000), signal);
+    await sleep(Math.min(500 + down / 20, 5000), signal);
   }
 }
 
-/** Waits for a first connection, which is not tried again. */
-export function reach<T>(broker: Broker, connecting: Promise<T>): Promise<T> {
-  return within(7000, connecting).catch((cause) => {
+/** Waits 7 s for each address. A first connection is not tried again. */
+export function reach<T>(
+  broker: Broker,
+  addresses: number,
+  connecting: Promise<T>,
+): Promise<T> {
+  return within(7000 * addresses, connecting).catch((cause) => {
     const refusal = broker.incurable(cause);
     if (refusal) throw new Error(`${broker.name}: ${refusal}`, { cause });
     const text = `can't reach ${broker.name}: ${errorText(cause)}`;

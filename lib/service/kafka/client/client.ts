@@ -10,13 +10,18 @@ import type { Cluster, Kafka, KafkaConfig } from "kafkajs";
 import type { Producer, ProducerConfig } from "kafkajs";
 import createProducer from "kafkajs/src/producer/index.js";
 import { hasCode } from "../../../kafka.ts";
-import { causes } from "../../report.ts";
 import { noop, type Session, within } from "../../transport/session.ts";
+import { type Brokers, CONNECTION_TIMEOUT } from "./brokers.ts";
 import { explain, LastingError } from "./errors.ts";
+import { askBrokersInTurn, failOver } from "./failover.ts";
 import { type Call, corrected } from "./requests.ts";
 import { Sockets } from "./sockets.ts";
 
-const DEFAULTS = { clientId: "pump", connectionTimeout: 3000, logLevel: 0 };
+const DEFAULTS = {
+  clientId: "pump",
+  connectionTimeout: CONNECTION_TIMEOUT,
+  logLevel: 0,
+};
 
 // Short, because the session above us says what is happening and tries again.
 const RETRY = { initialRetryTime: 100, maxRetryTime: 1000, retries: 5 };
@@ -35,18 +40,20 @@ export class Client {
   readonly sockets: Sockets;
   /** A view of the brokers, on which producers and consumers are built. */
   readonly createCluster: (options: ClusterOptions) => Cluster;
+  readonly #brokers: Brokers;
   readonly #onClose: () => void;
   #state: "open" | "closing" | "closed" = "open";
-  #coordinatorRefusal?: unknown;
   #onFailure: (error: any) => void = noop;
 
-  constructor(config: KafkaConfig, onClose: () => void = noop) {
+  constructor(config: KafkaConfig, brokers: Brokers, onClose: () => void) {
+    this.#brokers = brokers;
     this.#onClose = onClose;
     this.retry = { ...RETRY, ...config.retry };
     this.sockets = new Sockets(config.socketFactory);
     const kafka: any = this.kafka = new kafkajs.Kafka({
       ...DEFAULTS,
       ...config,
+      brokers: brokers.nextSeed,
       retry: this.retry,
       socketFactory: this.sockets.factory,
     });
@@ -90,13 +97,6 @@ export class Client {
     };
   }
 
-  /** kafkajs says only "Failed to find group coordinator", whatever the cause. */
-  unmask(error: unknown): unknown {
-    const masked = causes(error)
-      .some((e) => Object(e).name === "KafkaJSGroupCoordinatorNotFound");
-    return masked && this.#coordinatorRefusal || error;
-  }
-
   /** From now on it uses only the sockets that it has. */
   beginClosing(): void {
     if (this.#state === "open") this.#state = "closing";
@@ -117,6 +117,7 @@ export class Client {
   }
 
   #adaptCluster(cluster: any): Cluster {
+    askBrokersInTurn(cluster.brokerPool, this.#brokers);
     const builder = cluster.connectionPoolBuilder;
     const { build } = builder;
     builder.build = async (address: unknown) => {
@@ -131,8 +132,6 @@ export class Client {
     const { connect, send, rejectRequests } = connection;
     connection.send = (call: Call) =>
       send.call(connection, corrected(call)).catch((error: unknown) => {
-        const { apiName } = call.request;
-        if (apiName === "GroupCoordinator") this.#coordinatorRefusal = error;
         this.#onFailure(error);
         throw error;
       });
@@ -150,5 +149,6 @@ export class Client {
       }
       return await connect.call(connection);
     };
+    failOver(connection, this.#brokers, () => this.#state !== "open");
   }
 }

@@ -2,17 +2,10 @@
 
 // The kafkajs clients: a producer that lasts, and the others on demand.
 
-import type {
-  Admin,
-  Cluster,
-  ConsumerConfig,
-  KafkaConfig,
-  ProducerConfig,
-} from "kafkajs";
+import type { Admin, Cluster, ConsumerConfig, KafkaConfig } from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
 import type { Envelope } from "../../pump.ts";
-import { errorText } from "../../report.ts";
-import { checkOptions, wrong } from "../../transport/options.ts";
+import { errorText, type Log } from "../../report.ts";
 import {
   type Broker,
   noop,
@@ -21,36 +14,17 @@ import {
   unlessStalled,
   within,
 } from "../../transport/session.ts";
+import { Brokers } from "./brokers.ts";
 import { Client } from "./client.ts";
 import { incurable, throwExplained } from "./errors.ts";
 import { makeFirstContact } from "./first-contact.ts";
+import {
+  checkKafkaOptions,
+  consumerConfig,
+  type KafkaOptions,
+} from "./options.ts";
 import { BatchingProducer } from "./producer.ts";
 import { provision } from "./provision.ts";
-
-/** These go straight to kafkajs, over our defaults. */
-export interface KafkaOptions extends KafkaConfig {
-  producer?: ProducerConfig;
-  consumer?: Omit<ConsumerConfig, "groupId">;
-}
-
-const OPTIONS = [
-  ...["brokers", "ssl", "sasl", "clientId", "producer", "consumer", "retry"],
-  ...["connectionTimeout", "authenticationTimeout", "requestTimeout"],
-  ...["reauthenticationThreshold", "enforceRequestTimeout", "socketFactory"],
-  ...["logLevel", "logCreator"],
-];
-
-const CONSUMER = {
-  allowAutoTopicCreation: false,
-  sessionTimeout: 10_000, // How long a killed receiver keeps its partitions.
-  rebalanceTimeout: 300_000, // How long a rebalance may wait for a member.
-  metadataMaxAge: 10_000, // How soon we notice a new partition.
-  maxWaitTimeInMs: 250, // A paused partition resumes with the next fetch.
-  minBytes: 1,
-  // Small fetches are garbage sooner. A larger batch still comes, alone.
-  maxBytes: 262_144,
-  maxBytesPerPartition: 2 ** 20,
-};
 
 /** How long `close` waits for the sends that are under way. */
 const LAST_SENDS_MS = 1000;
@@ -59,6 +33,7 @@ export class Connection implements Broker {
   readonly name: string;
   readonly incurable: Broker["incurable"] = incurable;
   readonly #options: KafkaOptions;
+  readonly #brokers: Brokers;
   readonly #clients = new Set<Client>();
   readonly #declared = new Map<string, Promise<void>>();
   readonly #producer: BatchingProducer;
@@ -67,14 +42,15 @@ export class Connection implements Broker {
   #closed = false;
 
   private constructor(options: KafkaOptions) {
-    checkOptions("connect", options, OPTIONS);
-    const { brokers, producer } = options;
-    if (!Array.isArray(brokers) && typeof brokers !== "function") {
-      throw wrong("brokers", 'a list, as in ["localhost:9092"]', brokers);
-    }
-    this.name = Array.isArray(brokers) ? `Kafka at ${brokers}` : "Kafka";
+    checkKafkaOptions(options);
+    this.#brokers = new Brokers(options);
+    const { given } = this.#brokers;
+    this.name = given.length > 0 ? `Kafka at ${given}` : "Kafka";
     this.#options = options;
-    this.#producer = new BatchingProducer(() => this.client(), producer);
+    this.#producer = new BatchingProducer(
+      () => this.client(),
+      options.producer,
+    );
   }
 
   static async open(options: KafkaOptions): Promise<Connection> {
@@ -82,7 +58,8 @@ export class Connection implements Broker {
     try {
       const contact = makeFirstContact(options, (more) => kafka.client(more));
       const ready = contact.then(() => kafka.#producer.connect());
-      await reach(kafka, ready.catch(throwExplained));
+      const addresses = Math.max(kafka.#brokers.given.length, 1);
+      await reach(kafka, addresses, ready.catch(throwExplained));
       return kafka;
     } catch (error) {
       await kafka.close();
@@ -94,17 +71,14 @@ export class Connection implements Broker {
   client(changed: Partial<KafkaConfig> = {}): Client {
     if (this.#closed) throw this.#closedError();
     const forget = (): unknown => this.#clients.delete(client);
-    const client: Client = new Client({ ...this.#options, ...changed }, forget);
+    const config = { ...this.#options, ...changed };
+    const client: Client = new Client(config, this.#brokers, forget);
     this.#clients.add(client);
     return client;
   }
 
   consumerConfig(groupId: string): ConsumerConfig {
-    const given = Object.entries(this.#options.consumer ?? {})
-      .filter(([, value]) => value !== undefined);
-    const config = { ...CONSUMER, ...Object.fromEntries(given), groupId };
-    const heartbeatInterval = Math.min(1000, config.sessionTimeout / 4);
-    return { heartbeatInterval, ...config };
+    return consumerConfig(this.#options, groupId);
   }
 
   /** A new one each time: an admin's calls spoil each other's metadata. */
@@ -112,7 +86,7 @@ export class Connection implements Broker {
     const client = this.client();
     const admin = client.kafka.admin();
     return await admin.connect().then(() => task(admin))
-      .catch((error) => throwExplained(client.unmask(error)))
+      .catch(throwExplained)
       .finally(() => void client.closeAfter(admin.disconnect()));
   }
 
@@ -138,9 +112,12 @@ export class Connection implements Broker {
       .finally(() => void client.closeAfter(cluster.disconnect()));
   }
 
-  /** Creates what is missing of a source and of the topics for its copies. */
-  async declare(source: string, copies: string[]): Promise<void> {
-    await this.admin((admin) => provision(admin, source, copies));
+  /**
+   * Creates what is missing of a source and of the topics for its copies. A
+   * `log` is told if the source was missing, since its name may be mistyped.
+   */
+  async declare(source: string, copies: string[], log?: Log): Promise<void> {
+    await this.admin((admin) => provision(admin, source, copies, log));
     for (const topic of copies) this.#declared.set(topic, Promise.resolve());
   }
 
@@ -177,6 +154,7 @@ export class Connection implements Broker {
     for (const reject of this.#sending.values()) reject(new Error(unsure));
     await within(100, this.#producer.disconnect()).catch(noop);
     for (const client of this.#clients) client.close();
+    this.#brokers.close();
   }
 
   async #produce(

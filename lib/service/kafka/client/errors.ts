@@ -58,7 +58,7 @@ export function loginRefusal(error: unknown): string | undefined {
     .find((cause) => Object(cause).name === "KafkaJSSASLAuthenticationError");
   if (!failure) return;
   const broken =
-    /failed: (Connection|Closed conn|Not conn|Request .*timed out)/;
+    /failed: (Connection|Closed conn|Not conn|it has stopped answering)/;
   const text = errorText(failure);
   return broken.test(text) ? undefined : `${text}. Check the sasl option`;
 }

@@ -55,7 +55,7 @@ async function refusalBehind(
   if (TLS_FAILURE.test(`${message} ${code}`)) return tlsFailed(message.trim());
 
   const unanswered =
-    /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|timeout|timed out|is closed/;
+    /ECONNREFUSED|ENOTFOUND|EAI_AGAIN|timeout|stopped answering|is closed/;
   if (unanswered.test(errorText(explain(error)))) return;
 
   if (sockets.silentAfterTls) {

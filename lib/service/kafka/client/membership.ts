@@ -13,6 +13,7 @@ import Emitter from "kafkajs/src/instrumentation/emitter.js";
 import { hasCode } from "../../../kafka.ts";
 import { noop, type Session, sleep } from "../../transport/session.ts";
 import type { Client } from "./client.ts";
+import { Coordinator, isMoving } from "./coordinator.ts";
 import { explain, LastingError } from "./errors.ts";
 import type { FetchedRecord } from "./fetched-record.ts";
 import type { TopicPartition } from "./log.ts";
@@ -36,6 +37,8 @@ export interface Answer extends TopicPartition {
 export interface Member {
   /** Lets go of every partition. */
   beforeJoin(): Promise<void>;
+  /** Asks on a new connection, since that of the join may be dead. */
+  isRebalancing(): Promise<boolean>;
   afterJoin(assigned: TopicPartition[]): Promise<void>;
   beforeFetch(): Promise<FetchPlan>;
   /** `waited` is how long Kafka may have had the fetch open. */
@@ -47,6 +50,8 @@ class Generation {
   readonly ending = new AbortController();
   /** When we sent the last heartbeat that Kafka took. None while we join. */
   heartbeatAt?: number;
+  /** In ms, for the last two. A handler that blocks inflates only one. */
+  roundTrips = [0, 0];
 }
 
 const CURED_BY_A_JOIN =
@@ -54,6 +59,7 @@ const CURED_BY_A_JOIN =
 
 export class Membership {
   readonly cluster: Cluster;
+  readonly coordinator: Coordinator;
   readonly #session: Session;
   readonly #config: ConsumerConfig;
   readonly #member: Member;
@@ -74,13 +80,23 @@ export class Membership {
     this.#member = member;
     this.#group = createGroup(client, config);
     this.cluster = this.#group.cluster;
+    this.coordinator = new Coordinator(this.#group);
     // A fetch calls this when a leader has moved or a partition is new.
     this.#group.joinAndSync = this.rejoin;
     session.signal.addEventListener("abort", this.rejoin);
   }
 
-  /** Resolves once it has joined. It then fetches until the session ends. */
-  async start(): Promise<void> {
+  /** Its name in the group, from when it joins until it has left. */
+  get id(): string | undefined {
+    return this.#group.memberId ?? undefined;
+  }
+
+  /**
+   * Resolves once it has joined. It then fetches until the session ends. Kafka
+   * may still count the member `formerId`, and would wait for it to time out.
+   */
+  async start(formerId?: string): Promise<void> {
+    this.#group.memberId = formerId;
     this.#heartbeats = setInterval(() => {
       if (this.#generation.heartbeatAt) this.#heartbeat();
       setImmediate(() => this.#endIfLapsed()); // After any waiting answer.
@@ -92,7 +108,7 @@ export class Membership {
 
   async leave(): Promise<void> {
     clearInterval(this.#heartbeats);
-    await this.#group.leave().catch(noop);
+    await this.coordinator.leave().catch(noop);
     await this.cluster.disconnect();
   }
 
@@ -105,15 +121,17 @@ export class Membership {
   /** Stops fetching, and joins again if the session goes on. */
   readonly rejoin = (): void => this.#generation.ending.abort();
 
+  /** For a heartbeat or a commit that has failed. Another will follow it. */
   readonly onError = (error: unknown): void => {
-    if (hasCode(error, CURED_BY_A_JOIN)) this.rejoin();
-    else this.#session.lose(explain(error));
+    if (!isMoving(error)) this.#cure(error);
   };
 
   /** Whether it is too long since a heartbeat got through to start a handler. */
   get isOverdue(): boolean {
     const { heartbeatInterval, sessionTimeout } = this.#config;
-    return this.#silence >= Math.min(2 * heartbeatInterval!, sessionTimeout!);
+    const [before, last] = this.#generation.roundTrips;
+    const usual = 2 * heartbeatInterval! + Math.min(before, last);
+    return this.#silence >= Math.min(usual, sessionTimeout!);
   }
 
   /** Waits for a heartbeat, and resolves with whether we are still a member. */
@@ -121,22 +139,6 @@ export class Membership {
     const { signal } = this.#generation.ending;
     while (this.isOverdue && !signal.aborted) await sleep(10);
     return !signal.aborted;
-  }
-
-  async commit(
-    offsets: (TopicPartition & { offset: number; metadata?: string })[],
-  ): Promise<void> {
-    const topics = byTopic(offsets);
-    await this.#group.coordinator.offsetCommit({ ...this.#ids(), topics });
-  }
-
-  /** Whether the group has a commit for each of these. */
-  async hasCommits(partitions: TopicPartition[]): Promise<boolean> {
-    if (partitions.length === 0) return true;
-    const asked = { ...this.#ids(), topics: byTopic(partitions) };
-    const { responses } = await this.#group.coordinator.offsetFetch(asked);
-    return responses.flatMap((topic: any) => topic.partitions)
-      .every((commit: any) => +commit.offset >= 0);
   }
 
   async #run(): Promise<void> {
@@ -149,7 +151,7 @@ export class Membership {
           if (fetchers.has(node)) continue;
           fetchers.add(node);
           this.#fetchFrom(node, signal).catch((error) => {
-            if (!signal.aborted) this.onError(error);
+            if (!signal.aborted) this.#cure(error);
           });
         }
         await sleep(1000, signal);
@@ -165,10 +167,12 @@ export class Membership {
     this.#generation = new Generation();
     group.topicsSubscribed = [...this.#topics];
     await this.cluster.addMultipleTargetTopics(group.topicsSubscribed);
-    await ConsumerGroup.prototype.joinAndSync.call(group);
+    await this.#whileRebalancing(
+      ConsumerGroup.prototype.joinAndSync.call(group),
+    );
     // At an offset that is out of range, it would start again in silence.
     group.offsetManager.setDefaultOffset = this.rejoin;
-    await this.#heartbeat();
+    this.#generation.heartbeatAt = Date.now(); // The join has begun a session.
     await this.#member.afterJoin(
       group.assigned().flatMap(({ topic, partitions }: any) =>
         partitions.map((partition: number) => ({ topic, partition }))
@@ -176,15 +180,38 @@ export class Membership {
     );
   }
 
+  /** A rebalance may take minutes. We wait only while Kafka says that one is on. */
+  async #whileRebalancing(joining: Promise<unknown>): Promise<void> {
+    const answered = new AbortController();
+    const watch = async (): Promise<void> => {
+      // One "no" may have crossed our request, or the answer to it.
+      for (let noes = 0; noes < 2;) {
+        await sleep(this.#config.sessionTimeout! / 3, answered.signal);
+        if (answered.signal.aborted || this.#session.signal.aborted) return;
+        noes = await this.#member.isRebalancing() ? 0 : noes + 1;
+      }
+      throw new Error("the rebalance is over, and our join has no answer");
+    };
+    await Promise.race([joining, watch().then(() => joining)])
+      .finally(() => answered.abort());
+  }
+
   async #heartbeat(): Promise<void> {
     const [generation, sentAt] = [this.#generation, Date.now()];
     try {
-      await this.#group.coordinator.heartbeat(this.#ids());
+      await this.coordinator.heartbeat();
     } catch (error) {
       if (generation === this.#generation) this.onError(error);
-      if (!hasCode(error, /REBALANCE_IN_PROGRESS/)) return; // That one counts.
+      // Kafka renews the session even as it answers that a rebalance has begun.
+      if (!hasCode(error, /REBALANCE_IN_PROGRESS/)) return;
     }
-    generation.heartbeatAt = sentAt;
+    generation.heartbeatAt = Math.max(sentAt, generation.heartbeatAt ?? 0);
+    generation.roundTrips = [generation.roundTrips[1], Date.now() - sentAt];
+  }
+
+  #cure(error: unknown): void {
+    if (hasCode(error, CURED_BY_A_JOIN)) this.rejoin();
+    else this.#session.lose(explain(error));
   }
 
   get #silence(): number {
@@ -221,11 +248,6 @@ export class Membership {
       this.#member.afterFetch(batches.map(answerOf), waited);
     }
   }
-
-  #ids(): object {
-    const { groupId, memberId, generationId } = this.#group;
-    return { groupId, memberId, groupGenerationId: generationId };
-  }
 }
 
 function createGroup(client: Client, config: ConsumerConfig): unknown {
@@ -246,13 +268,6 @@ function createGroup(client: Client, config: ConsumerConfig): unknown {
     assigners: (partitionAssigners ?? [kafkajs.PartitionAssigners.roundRobin])
       .map((create) => create({ groupId, logger, cluster })),
   });
-}
-
-function byTopic(all: TopicPartition[]): object[] {
-  return [...new Set(all.map(({ topic }) => topic))].map((topic) => ({
-    topic,
-    partitions: all.filter((each) => each.topic === topic),
-  }));
 }
 
 function answerOf(batch: any): Answer {

@@ -11,7 +11,7 @@ import {
   hasCode,
   type Settings,
 } from "../../../kafka.ts";
-import { errorText } from "../../report.ts";
+import { errorText, type Log } from "../../report.ts";
 import { explain, LastingError } from "./errors.ts";
 
 interface Wanted {
@@ -28,6 +28,7 @@ export async function provision(
   admin: Admin,
   source: string,
   copies: string[],
+  log?: Log,
 ): Promise<void> {
   const lacking: string[] = [];
   let refusal: (topics: string[]) => Error;
@@ -35,6 +36,7 @@ export async function provision(
     const wanted = { topic, replicas, settings };
     try {
       await createAsAllowed(admin, wanted, source);
+      if (topic === source) log?.info(`created the topic ${topic}`);
     } catch (error) {
       if (hasCode(error, /AUTHORIZATION/)) {
         refusal = (topics) => notPermitted(topics, wanted);

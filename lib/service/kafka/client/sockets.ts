@@ -36,10 +36,14 @@ export class Sockets {
     return socket;
   };
 
-  /** The error makes kafkajs fail what is waiting, and clear its timers. */
   destroy(error: Error): void {
-    for (const socket of this.#open) {
-      socket.destroy(socket.writableEnded ? undefined : error);
-    }
+    destroy(this.#open, error);
+  }
+}
+
+/** The error makes kafkajs fail what is waiting, and clear its timers. */
+export function destroy(sockets: Iterable<Socket>, error: Error): void {
+  for (const socket of sockets) {
+    socket.destroy(socket.writableEnded ? undefined : error);
   }
 }

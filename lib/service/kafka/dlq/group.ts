@@ -2,9 +2,9 @@
 
 // What a consumer group's coordinator knows of it.
 
-import { hasCode } from "../../../kafka.ts";
 import { sleep } from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
+import { isMoving } from "../client/coordinator.ts";
 import { type Commit, commitsOf } from "../receive/commits.ts";
 import { membersOf } from "../receive/group.ts";
 
@@ -29,8 +29,8 @@ export async function describeGroup(
         return { commits, members: await membersOf(admin, group) };
       });
     } catch (error) {
-      const loading = hasCode(error, /COORDINATOR|LOAD_IN_PROGRESS/);
-      if (!loading || signal.aborted || Date.now() > deadline) throw error;
+      const mayWait = !signal.aborted && Date.now() < deadline;
+      if (!isMoving(error) || !mayWait) throw error;
       await sleep(250, signal);
     }
   }

@@ -26,6 +26,7 @@ export async function lock(
   const config = kafka.consumerConfig(group);
   const consumer = client.kafka.consumer({
     ...config,
+    rebalanceTimeout: 3 * config.sessionTimeout!, // It has no handler to wait for.
     maxWaitTimeInMs: 20, // It fetches nothing, but leaving waits this long.
     retry: { ...config.retry, restartOnFailure: () => Promise.resolve(false) },
   });

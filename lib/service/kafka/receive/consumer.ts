@@ -4,10 +4,10 @@
 
 import { delayOf, hasCode } from "../../../kafka.ts";
 import type { Lanes } from "../../transport/lanes.ts";
-import type { Session } from "../../transport/session.ts";
+import { type Session, sleep } from "../../transport/session.ts";
 import type { Client } from "../client/client.ts";
 import type { Connection } from "../client/connection.ts";
-import { nameOf, type TopicPartition, watermarksOf } from "../client/log.ts";
+import { nameOf, type TopicPartition } from "../client/log.ts";
 import {
   type Answer,
   type FetchPlan,
@@ -16,7 +16,7 @@ import {
 } from "../client/membership.ts";
 import { Assignment } from "./assignment.ts";
 import { type Commit, commitsOf, toMetadata } from "./commits.ts";
-import { retryTopicsInUse } from "./group.ts";
+import { isRebalancing, retryTopicsInUse } from "./group.ts";
 import { Partition } from "./partition.ts";
 import type { Reading } from "./reading.ts";
 import { resume } from "./resume.ts";
@@ -54,19 +54,24 @@ export class GroupConsumer implements Member {
 
   async start(): Promise<void> {
     const [session, client] = [this.#session, this.#client];
+    const [reading, membership] = [this.#reading, this.membership];
     client.endSessionOnTrouble(session, () => this.#lanes !== undefined);
-    const committing = setInterval(() => this.#commit(TRIM_MS), COMMIT_MS);
+    const leaving = new AbortController();
+    this.#keepCommitting(leaving.signal);
     const trimming = setInterval(() => this.#trimmer.trim(), TRIM_MS);
     session.onEnd(async () => {
-      clearInterval(committing);
+      leaving.abort();
       clearInterval(trimming);
       const committed = this.#letGo();
+      const left = committed.then(() => membership.leave());
       await Promise.all([
-        client.closeAfter(committed.then(() => this.membership.leave())),
+        client.closeAfter(left).then(() => reading.formerId = membership.id),
         committed.then(() => this.#trimmer.trim()),
       ]);
     });
-    await this.membership.start();
+    const { formerId } = reading;
+    reading.formerId = undefined; // Two sessions must never share one.
+    await membership.start(formerId);
   }
 
   async beforeJoin(): Promise<void> {
@@ -74,6 +79,11 @@ export class GroupConsumer implements Member {
     const { group } = this.#reading;
     const all = await this.#kafka.admin((admin) => retryTopics(admin, group));
     for (const topic of all) this.membership.subscribe(topic);
+  }
+
+  isRebalancing(): Promise<boolean> {
+    const { group } = this.#reading;
+    return this.#kafka.admin((admin) => isRebalancing(admin, group));
   }
 
   async afterJoin(assigned: TopicPartition[]): Promise<void> {
@@ -90,13 +100,6 @@ export class GroupConsumer implements Member {
       for (const topic of inUse) this.membership.subscribe(topic);
       return commitsOf(admin, reading.group);
     });
-    // Only at the first join: a source that is made again is read whole.
-    const isNew = !commits.some(({ topic }) => topic === reading.topic);
-    if (isNew && !reading.fromBeginning && !reading.hasJoined) {
-      commits.push(...await this.#skipToEnd());
-    }
-    reading.hasJoined = true;
-
     const stored = new Map(commits.map((commit) => [nameOf(commit), commit]));
     const partitions: Partition[] = [];
     for await (const settled of resume(cluster, reading, assigned, stored)) {
@@ -107,7 +110,8 @@ export class GroupConsumer implements Member {
     if (signal.aborted) return;
     this.#assignment = new Assignment(partitions, reading);
     this.#lanes = reading.lanes(this.#session);
-    await this.#commit(); // So each has a commit, which would vanish with it.
+    // Commit every partition now. If a commit later vanishes, so has its topic.
+    await this.#commit();
   }
 
   async beforeFetch(): Promise<FetchPlan> {
@@ -122,17 +126,6 @@ export class GroupConsumer implements Member {
 
   afterFetch(answers: Answer[], waited: number): void {
     this.#assignment.take(answers, waited);
-  }
-
-  /** A commit, so that a restart or a new partition can't skip any further. */
-  async #skipToEnd(): Promise<Commit[]> {
-    const all = await watermarksOf(
-      this.membership.cluster,
-      this.#reading.topic,
-    );
-    const commits = all.map((at) => ({ ...at, offset: at.end, settled: [] }));
-    await this.membership.commit(commits);
-    return commits;
   }
 
   #open(commits: Commit[]): Partition {
@@ -168,6 +161,15 @@ export class GroupConsumer implements Member {
     this.#assignment = new Assignment([], this.#reading);
   }
 
+  /** Not on an interval, which would pile them up on a slow link. */
+  async #keepCommitting(until: AbortSignal): Promise<void> {
+    for (;;) {
+      await sleep(COMMIT_MS, until);
+      if (until.aborted) return;
+      await this.#commit(TRIM_MS);
+    }
+  }
+
   /**
    * One at a time, so that a later offset is never overwritten. With nothing to
    * commit, it still checks our commits if it hasn't done so for `checkAfter`.
@@ -178,10 +180,12 @@ export class GroupConsumer implements Member {
       const moved = partitions.filter((partition) => partition.moved);
       if (!moved.length && Date.now() - this.#checkedAt < checkAfter) return;
       // Kafka deletes a topic's commits with it, so one for each topic will do.
-      // Ours would hide that, and mean nothing in a new topic of the same name.
+      // A new commit would hide the deletion, and be wrong for a remade topic.
       const known = partitions.filter(({ committed }) => committed >= 0);
       const samples = new Map(known.map((each) => [each.topic, each]));
-      if (!await this.membership.hasCommits([...samples.values()])) {
+      if (
+        !await this.membership.coordinator.hasCommits([...samples.values()])
+      ) {
         return this.membership.rejoin();
       }
       this.#checkedAt = Date.now();
@@ -194,7 +198,7 @@ export class GroupConsumer implements Member {
     const commits = partitions.map((partition) => partition.toCommit());
     for (const partition of partitions) partition.moved = false;
     try {
-      await this.membership.commit(
+      await this.membership.coordinator.commit(
         bareCommits
           ? commits
           : commits.map((each) => ({ ...each, metadata: toMetadata(each) })),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// What a receiver asks about the other members each time that it has joined.
+// What a receiver asks about its group, as it joins.
 
 import kafkajs, { type Admin } from "kafkajs";
 import { sleep } from "../../transport/session.ts";
@@ -47,4 +47,12 @@ export async function membersOf(
   return groups[0].members.map(({ memberMetadata: bytes }) =>
     bytes.length > 0 ? MemberMetadata.decode(bytes)!.topics : []
   );
+}
+
+export async function isRebalancing(
+  admin: Admin,
+  group: string,
+): Promise<boolean> {
+  const { groups } = await admin.describeGroups([group]);
+  return groups[0].state.endsWith("Rebalance"); // Preparing, or Completing.
 }

@@ -28,7 +28,8 @@ export interface Reading {
    * blocks until we are evicted would be given the same record for ever.
    */
   former: Map<string, { committed: number; uncommitted?: Commit }>;
-  hasJoined?: boolean;
+  /** Our name in the group in the last session, if that could not leave. */
+  formerId?: string;
   /** Set once Kafka has refused a commit's metadata as too large. */
   bareCommits?: boolean;
 }

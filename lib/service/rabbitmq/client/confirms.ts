@@ -7,9 +7,8 @@ import type { ConfirmChannel, Message } from "amqplib";
 import { asBuffer, type Envelope } from "../../envelope.ts";
 import { noop, within } from "../../transport/session.ts";
 import { alarmText } from "./errors.ts";
-import type { Link } from "./link.ts";
+import { type Link, PATIENCE_MS } from "./link.ts";
 
-const PATIENCE_MS = 30_000;
 const ON_DISK = 2;
 
 /** No queue took the message. */

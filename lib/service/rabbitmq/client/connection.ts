@@ -3,8 +3,9 @@
 // Every connection that one transport has: a publisher's that lasts, and one for
 // each session, since RabbitMQ stops reading a publisher's when it is busy.
 
-import type { Channel, ChannelModel } from "amqplib";
+import type { Channel, ChannelModel, SocketOptions } from "amqplib";
 import { checkOptions, checkWhole } from "../../transport/options.ts";
+import { Rota } from "../../transport/rota.ts";
 import {
   type Broker,
   reach,
@@ -12,10 +13,15 @@ import {
   sleep,
 } from "../../transport/session.ts";
 import { channelError, refusalIn } from "./errors.ts";
-import { type Address, Link } from "./link.ts";
+import { Link } from "./link.ts";
+import { type Node, nodesOf, type Url } from "./nodes.ts";
 import { Publisher } from "./publisher.ts";
 
-export interface RabbitMqOptions extends Address {
+export interface RabbitMqOptions {
+  /** A URL or amqplib's object. For a cluster, a list of them. */
+  url: Url | readonly Url[];
+  /** Goes straight to amqplib: TLS, credentials, timeouts. */
+  socket?: SocketOptions;
   /** Messages fetched ahead. Default: 1, or twice a higher `concurrency`. */
   prefetch?: number;
 }
@@ -26,12 +32,14 @@ export const STALL_MS = 1000;
 const RETRY_EVERY_MS = 250;
 
 export class Connection implements Broker {
-  /** It has the host and the port, and never the password. */
+  /** It has the hosts and their ports, and never the password. */
   readonly name: string;
   readonly prefetch?: number;
   readonly publisher: Publisher;
   readonly incurable = refusalIn;
-  readonly #address: Address;
+  readonly #nodes: Node[];
+  readonly #rota = new Rota();
+  readonly #socket?: SocketOptions;
   readonly #links = new Set<Link>();
   #closed = false;
 
@@ -39,18 +47,13 @@ export class Connection implements Broker {
     checkOptions("connect", options, ["url", "socket", "prefetch"]);
     const { url, socket, prefetch } = options;
     if (prefetch !== undefined) checkWhole("prefetch", prefetch, 1, 65_535);
-    if (typeof url === "string" ? !isAmqpUrl(url) : !url) {
-      throw new TypeError("url must look like amqp://user:password@host:5672");
-    }
     if (Object(socket).signal !== undefined) {
       throw new TypeError("socket takes no signal: call close() to disconnect");
     }
-    const { protocol = "", hostname = "localhost", port } =
-      typeof url === "string" ? new URL(url) : url;
-    const usualPort = protocol.startsWith("amqps") ? 5671 : 5672;
-    this.name = `RabbitMQ at ${hostname}:${port || usualPort}`;
+    this.#nodes = nodesOf(url);
+    this.name = `RabbitMQ at ${this.#nodes.map(addressOf)}`;
     this.prefetch = prefetch;
-    this.#address = { url, socket };
+    this.#socket = socket;
     this.publisher = new Publisher(this.name, () => this.#dial());
   }
 
@@ -62,7 +65,8 @@ export class Connection implements Broker {
     const rabbit = new Connection(options);
     try {
       // The last try ends before `reach` gives up, so that its cause is told.
-      await reach(rabbit, rabbit.#connectBy(Date.now() + retryMs));
+      const connecting = rabbit.#connectBy(Date.now() + retryMs);
+      await reach(rabbit, rabbit.#nodes.length, connecting);
     } catch (error) {
       await rabbit.close();
       throw error;
@@ -102,16 +106,25 @@ export class Connection implements Broker {
     if (this.#closed) {
       throw new Error(`the connection to ${this.name} is closed`);
     }
-    const link = new Link(this.#address);
+    const link = new Link({
+      nodes: this.#rota.inTurn(this.#nodes, addressOf),
+      socket: this.#socket,
+      onOpen: ({ address }) => this.#rota.onAnswer(address),
+      onFailure: ({ address }) => this.#rota.onFailure(address),
+      onSilence: (node) => {
+        // An idle publisher need not find it out again, with its next copy.
+        for (const each of this.#links) {
+          if (each.node === node && each.isQuiet) each.giveUp();
+        }
+      },
+    });
     this.#links.add(link);
     link.signal.addEventListener("abort", () => this.#links.delete(link));
     return link;
   }
 }
 
-function isAmqpUrl(text: string): boolean {
-  return URL.canParse(text) && /^amqps?:$/.test(new URL(text).protocol);
-}
+const addressOf = ({ address }: Node): string => address;
 
 /** Opens a channel to consume on. An error on it ends the session. */
 export async function channelFor(

@@ -4,7 +4,7 @@
 
 import type { Channel, ChannelModel, Replies } from "amqplib";
 import { dlqOf, MAX_DELAY, waitQueueOf } from "../../transport/contract.ts";
-import { noop } from "../../transport/session.ts";
+import { noop, within } from "../../transport/session.ts";
 import { errorText } from "../../report.ts";
 import {
   ACCESS_REFUSED,
@@ -13,6 +13,7 @@ import {
   SetUpError,
   UnsafeQueueError,
 } from "./errors.ts";
+import { PATIENCE_MS } from "./link.ts";
 
 export interface Queue {
   name: string;
@@ -96,7 +97,7 @@ function checkAcceptable(queue: Queue, differs: string, cause: unknown): void {
 }
 
 /** A quorum queue that takes 250 ms to count is reported as empty and unused. */
-const TRUSTED_MS = 240;
+export const TRUSTED_MS = 240;
 const COUNT_TRIES = 8;
 
 /** How many messages are ready in a queue, and how many consumers it has. */
@@ -133,8 +134,11 @@ export async function aside<T>(
   connection: ChannelModel,
   ask: (channel: Channel) => Promise<T>,
 ): Promise<T> {
-  const channel = await connection.createChannel();
-  const answer = await ask(channel.on("error", noop));
-  await channel.close();
-  return answer;
+  async function onNewChannel(): Promise<T> {
+    const channel = await connection.createChannel();
+    const answer = await ask(channel.on("error", noop));
+    await channel.close();
+    return answer;
+  }
+  return await within(PATIENCE_MS, onNewChannel());
 }

@@ -61,7 +61,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     let removed = 0;
     await run(async (session, connection) => {
       const access = await accessTo(session, connection);
-      const lock = new DlqLock(access, task.removes ? "ping" : "make way");
+      const lock = new DlqLock(access, "make way");
       await session.work(async () => {
         removed = await makePass(access, lock, task);
       });

@@ -30,21 +30,22 @@ export class Letter {
   readonly #deaths: Death[];
 
   constructor(topic: string, message: Message) {
-    const { envelope, origin } = fromMessage(topic, message, 0, () => "");
+    const deaths = message.properties.headers?.["x-death"];
+    this.#deaths = Array.isArray(deaths) ? deaths.map(Object) : [];
+    const published = asPublished(message, this.#deaths.at(-1));
+    const { envelope, origin } = fromMessage(topic, published, 0, () => "");
     // How often a letter was looked at says nothing about its message.
     const { deliveries: _, ...letter } = envelope;
-    const deaths = message.properties.headers?.["x-death"];
     this.message = message;
     this.#envelope = letter;
-    this.#deaths = Array.isArray(deaths) ? deaths.map(Object) : [];
     // With no id of its own, it gets one that is the same at every look.
     letter.id ||= createHash("sha256").update(message.content)
       .update(JSON.stringify([letter.headers, letter.properties]))
       .digest("hex").slice(0, 32);
-    if (!origin) return;
-    const first = this.#deaths.at(-1);
-    letter.exchange = first?.exchange;
-    letter.routingKey = first?.["routing-keys"]?.[0];
+    // Someone else has put it straight into the DLQ, from we don't know where.
+    if (origin && this.#deaths.length === 0) {
+      letter.exchange = letter.routingKey = undefined;
+    }
   }
 
   /** For the caller. If RabbitMQ dead-lettered it, our headers say why. */
@@ -73,6 +74,14 @@ export class Letter {
     }
     return { ...this.#envelope, headers };
   }
+}
+
+/** RabbitMQ gives a message a new route each time that it dead-letters it. */
+function asPublished(message: Message, firstDeath?: Death): Message {
+  if (!firstDeath) return message;
+  const { exchange, "routing-keys": keys } = firstDeath;
+  const route = { exchange: exchange!, routingKey: keys?.[0]! };
+  return { ...message, fields: { ...message.fields, ...route } };
 }
 
 /** For a replay: says where it was first published, whoever rejected it. */

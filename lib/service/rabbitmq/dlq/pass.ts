@@ -141,7 +141,8 @@ class DlqPass {
     const chosen = new Set<Letter>();
     try {
       for (const letter of batch) {
-        // At Ctrl-C, a batch that leaves whole spares the rest going round.
+        // Finish a batch of the oldest even at Ctrl-C. If one of its letters
+        // stayed, every other letter would have to be renewed behind it.
         if (!this.#wantsMore() && !this.#takesOldest()) break;
         if (await this.#task.choose(letter.shown())) chosen.add(letter);
       }

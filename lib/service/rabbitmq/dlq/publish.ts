@@ -2,7 +2,6 @@
 
 // What a call on a DLQ publishes: copies of letters, and notes.
 
-import { Buffer } from "node:buffer";
 import type { Envelope } from "../../envelope.ts";
 import { errorText } from "../../report.ts";
 import {
@@ -17,6 +16,7 @@ import {
   codeOf,
   SetUpError,
 } from "../client/errors.ts";
+import { noteSaying } from "../client/exclusive.ts";
 import { cutToFit } from "../client/fit.ts";
 import { type Access, ask, FINISH_MS } from "./access.ts";
 import type { Letter } from "./letter.ts";
@@ -37,8 +37,7 @@ export async function checkMayPublish(access: Access): Promise<void> {
 /** Sends a note to a queue that may be missing. An alarm fails it at once. */
 export function notify(access: Access, to: string, id: string): Promise<void> {
   const route = { ...toQueue(to), mandatory: false };
-  // It has a body, for RabbitMQ confirms an empty one even during an alarm.
-  const note = { id, body: Buffer.from("?"), headers: {} };
+  const note = noteSaying(id);
   return new Promise((resolve, reject) => {
     const onAlarm = (text: string): void => reject(new Error(text));
     onChannel(access, onAlarm, (channel) => channel.publish(route, note))

@@ -28,6 +28,8 @@ export async function startWatch(
   const shown = new Map<string, number>();
   /** How often each has been met since we last began at the top. */
   const met = new Map<string, number>();
+  /** Whether another reader wants the DLQ. */
+  let asked = false;
 
   async function showOnce(letter: Envelope): Promise<false> {
     const { RejectionTimestamp: time, ReplayCount: replays } = letter.headers;
@@ -40,6 +42,12 @@ export async function startWatch(
     return false;
   }
 
+  async function takeTurn(): Promise<void> {
+    await lock.claim();
+    asked = false;
+    await lock.onRequest(() => asked = true);
+  }
+
   async function look(): Promise<void> {
     const all = { limit: Infinity, filtered: false, enough: () => false };
     met.clear();
@@ -50,8 +58,6 @@ export async function startWatch(
   async function holdUntilAsked(): Promise<void> {
     const { deadConsumers } = await lock.claim();
     const reader = await Reader.open(access, deadConsumers);
-    let asked = false;
-    await lock.onRequest(() => asked = true);
     while (!asked && !signal.aborted) {
       for (const message of await reader.poll(BATCH)) {
         if (!signal.aborted) await showOnce(new Letter(topic, message).shown());
@@ -65,7 +71,7 @@ export async function startWatch(
     await sleep(MAKE_WAY_MS, signal);
     for (let said = false;; said = true) {
       try {
-        return void await lock.claim();
+        return await takeTurn();
       } catch (error) {
         if (!(error instanceof BusyError)) throw error;
         if (!said) log.warn(`paused while another reader has ${dlq}`);
@@ -81,7 +87,7 @@ export async function startWatch(
     }
   }
 
-  await lock.claim();
+  await takeTurn();
   await session.work(look);
   signal.throwIfAborted();
   session.work(() => follow().catch(session.lose));

@@ -20,19 +20,19 @@ import { STALL_MS } from "../client/connection.ts";
 import type { Traits } from "../client/inspect.ts";
 import { DELIVERIES, fromMessage } from "../client/message.ts";
 import type { Publisher } from "../client/publisher.ts";
-import { sourceQueue } from "../client/queues.ts";
-import type { Company } from "./company.ts";
+import { count, sourceQueue } from "../client/queues.ts";
+import { lookOut } from "./lookout.ts";
+import type { Order } from "./order.ts";
 import type { Source } from "./source.ts";
 
 export interface Reading {
   source: Source;
-  company: Company;
   traits: Traits;
   prefetch: number;
   publisher: Publisher;
   lanes: Lanes;
-  /** Whether nothing may overtake a message that was not acked. */
-  keepsOrder: boolean;
+  /** There is one only at a concurrency of 1. */
+  order?: Order;
   /** Waits for the running handlers: in a stop, for as long as they take. */
   finish(): Promise<void>;
   log: Log;
@@ -67,7 +67,7 @@ export class QueueConsumer {
   }
 
   async start(connection: ChannelModel): Promise<void> {
-    const { source, prefetch, finish } = this.#reading;
+    const { source, prefetch, order, finish } = this.#reading;
     const session = this.#session;
     // The channel stays open for a slow handler's ack, unless that could keep a
     // standby waiting.
@@ -81,8 +81,9 @@ export class QueueConsumer {
         .catch(this.#session.lose);
     });
     session.onEnd(() => within(2 * STALL_MS, this.#leave(consumerTag)));
-    // These fail only with the channel, whose messages have then gone back.
-    this.#reading.company.watch(this.#channel, session.signal)
+    // A handover fails only with the channel, whose messages have then gone back.
+    lookOut(this.#channel, source.topic, session.signal, order?.onLook)
+      .catch(session.lose)
       .then(() => this.#handOver(consumerTag)).catch(noop);
   }
 
@@ -112,8 +113,8 @@ export class QueueConsumer {
   }
 
   async #hasSuccessor(): Promise<boolean> {
-    const alone = await this.#reading.company.isAlone(this.#channel);
-    return !alone && this.#state === "consuming";
+    const queue = await count(this.#channel, this.#reading.source.topic);
+    return queue.consumerCount > 1 && this.#state === "consuming";
   }
 
   async #leave(consumerTag: string): Promise<void> {
@@ -200,10 +201,10 @@ export class QueueConsumer {
       else if (isFirst) setImmediate(this.#sendAcks);
     };
     this.#waiting.add(message);
-    const { lanes, keepsOrder, source, handle } = this.#reading;
+    const { lanes, order, source, handle } = this.#reading;
     // Tracing gives each delivery an async context, which its handler must keep.
     const scope = new AsyncResource("PumpDelivery");
-    const lane = keepsOrder ? source.topic : undefined;
+    const lane = order ? source.topic : undefined;
     lanes.add(lane, async (redeliveries, signal) => {
       this.#waiting.delete(message);
       arrival.redeliveries = redeliveries;

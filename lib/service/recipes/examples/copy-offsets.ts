@@ -1,27 +1,39 @@
 // SPDX-License-Identifier: MIT
 
-// Moving in from plain kafkajs, where one group reads several topics. Here each
-// topic has a group of its own, which must start where the old group stopped.
+// Moving in from plain kafkajs. Each topic's group must start where the old
+// consumers stopped, even in a partition for which they never committed.
 
 import type { Admin } from "kafkajs";
 
-/** Call it for each topic, once every consumer in `from` has stopped. */
-export async function copyOffsets(
-  admin: Admin,
-  topic: string,
-  from: string,
-  to: string,
-): Promise<void> {
-  async function offsetsOf(groupId: string) {
-    const [found] = await admin.fetchOffsets({ groupId, topics: [topic] });
-    return found.partitions;
-  }
-  const isSet = ({ offset }: { offset: string }) => offset !== "-1";
+export interface Move {
+  topic: string;
+  /** The old group, and the new one. They may be the same. */
+  from: string;
+  to: string;
+  /** A time at which the old consumers were running. */
+  ranAt: Date;
+}
 
-  if ((await offsetsOf(to)).some(isSet)) return; // It has been done already.
+/** Call it for each topic, once every consumer in `from` has stopped. */
+export async function copyOffsets(admin: Admin, move: Move): Promise<void> {
+  const { topic, from, to, ranAt } = move;
+  async function commitsOf(groupId: string) {
+    const [found] = await admin.fetchOffsets({ groupId, topics: [topic] });
+    return found.partitions.filter(({ offset }) => offset !== "-1");
+  }
+
+  const all = await admin.fetchTopicOffsetsByTimestamp(topic, ranAt.getTime());
+  const { length: count } = await commitsOf(to);
+  const isDone = from === to ? count === all.length : count > 0;
+  if (isDone) return;
   const { groups: [old] } = await admin.describeGroups([from]);
+  if (old.state === "Dead") throw new Error(`there is no group ${from}`);
   if (old.members.length > 0) throw new Error(`${from} is still running`);
-  const partitions = await offsetsOf(from);
-  if (!partitions.some(isSet)) throw new Error(`${from} never read ${topic}`);
+
+  // Where they have no commit, nothing had come for them by `ranAt`.
+  const commits = await commitsOf(from);
+  const partitions = all.map((byTime) =>
+    commits.find(({ partition }) => partition === byTime.partition) ?? byTime
+  );
   await admin.setOffsets({ groupId: to, topic, partitions });
 }

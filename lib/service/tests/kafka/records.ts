@@ -4,7 +4,7 @@
 // at a group.
 
 import type { Admin, FetchOffsetsPartition, Message } from "kafkajs";
-import { Client } from "../../kafka/client/client.ts";
+import { Connection } from "../../kafka/client/connection.ts";
 import { type Place, range } from "../../../../compose/harness/place.ts";
 import { type RawKafka, rawKafka } from "../../../../compose/harness/raw.ts";
 import { DELETE } from "../../../../compose/harness/sabotage.ts";
@@ -35,15 +35,15 @@ export async function writeBatch(
   messages: Message[],
   { partition = 0 } = {},
 ): Promise<void> {
-  const client = new Client({ ...options, brokers: options.brokers! });
-  const cluster = client.createCluster({});
+  const kafka = await Connection.open({ brokers: options.brokers! });
+  const cluster = kafka.client().createCluster({});
   await cluster.connect();
   const topicData = [{ topic, partitions: [{ partition, messages }] }];
   await Object(cluster).brokerPool.seedBroker.produce({
     topicData,
     compression: 1,
   })
-    .finally(() => client.close());
+    .finally(() => kafka.close());
 }
 
 export async function remake(

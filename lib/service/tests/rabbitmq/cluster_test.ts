@@ -65,7 +65,7 @@ Deno.test("rabbitmq: when a node crashes", async (t) => {
     const log = memoryLog();
     const [letters] = await Promise.all([
       unread.dlq({ log }).list(),
-      assertRejects(() => read.dlq().list(), Error, "close dlq first"),
+      assertRejects(() => read.dlq().list(), Error, "another reader holds"),
     ]);
     assertEquals(letters.map(({ id }) => +id), range(2101));
     assertEquals(log.lines, [

@@ -223,7 +223,7 @@ test("a reader that knows no lock sees a pass, and is seen", async (place) => {
     if (id === "2") await channel.consume(dlq, () => {});
   };
   const intruded = () => place.dlq().purge({ where: intrude });
-  await assertRejects(intruded, Error, "close dlq first");
+  await assertRejects(intruded, Error, "another reader holds");
   await channel.close();
   assertEquals((await orderIn(place)).sort((a, b) => a - b), range(700));
 });
@@ -244,7 +244,7 @@ test("no verb answers while another client holds letters", async ({ stack }) => 
     );
     await Promise.all(
       ["status", "list", "replay", "purge"].map((verb) =>
-        assertRejects(() => place.dlq()[verb](), Error, "close dlq first")
+        assertRejects(() => place.dlq()[verb](), Error, "another reader holds")
       ),
     );
     assertEquals("letters" in await countsOf(place, []), false);
@@ -259,7 +259,10 @@ test("a watch gives way to a reader that knows no lock", async (place) => {
   await watch.shows(1);
   const channel = await rawRabbit(place);
   await channel.consume(`${place.topic}.dlq`, () => {});
-  await until("it", () => watch.lines.some((l) => /close dlq first/.test(l)));
+  await until(
+    "it",
+    () => watch.lines.some((l) => /another reader holds/.test(l)),
+  );
   await channel.close();
   await watch.shows(2);
   assertEquals(watch.shown, [1, 1]);

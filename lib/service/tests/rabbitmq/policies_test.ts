@@ -120,7 +120,9 @@ test("looking uses up no deliveries, with a lock or without", async (place) => {
     await assertRejects(absent, Error, "has the id");
     await Promise.all(
       range(3).map(() =>
-        lockless.list().catch((e) => assertMatch(e.message, /^close dlq first/))
+        lockless.list().catch((e) =>
+          assertMatch(e.message, /^another reader holds/)
+        )
       ),
     );
   }

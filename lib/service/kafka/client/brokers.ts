@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT
+
+// What all the clients of one transport know of the brokers: which answer, and
+// which to try next. So the wait for one that is down is paid only once.
+
+import type { Socket } from "node:net";
+import type { ISocketFactory, KafkaConfig } from "kafkajs";
+import defaultSocketFactory from "kafkajs/src/network/socketFactory.js";
+import { kafkaBrokers } from "../../transport/addresses.ts";
+import { Rota } from "../../transport/rota.ts";
+import { Pulse } from "./pulse.ts";
+
+export const CONNECTION_TIMEOUT = 3000;
+
+export interface Host {
+  host: string;
+  port: number;
+}
+
+export const addressOf = ({ host, port }: Host): string => `${host}:${port}`;
+
+export class Brokers {
+  readonly rota: Rota = new Rota();
+  /** The addresses that we were given. A function may give others next time. */
+  given: string[] = [];
+  readonly #config: KafkaConfig;
+  readonly #pulses = new Map<string, Pulse>();
+
+  constructor(config: KafkaConfig) {
+    this.#config = config;
+    const { brokers } = config;
+    if (typeof brokers !== "function") {
+      this.given = kafkaBrokers("brokers", brokers);
+    }
+  }
+
+  /** The one address at which a new client should start. */
+  readonly nextSeed = async (): Promise<string[]> => {
+    const { brokers } = this.#config;
+    if (typeof brokers === "function") {
+      this.given = kafkaBrokers("what it returns", await brokers());
+    }
+    return this.rota.inTurn(this.given, String).slice(0, 1);
+  };
+
+  /** Whether we were given another address, which has not failed. */
+  hasSeedBesides(address: string): boolean {
+    return this.given.some((a) => a !== address && !this.rota.hasFailed(a));
+  }
+
+  pulseOf({ host, port }: Host): Pulse {
+    const address = addressOf({ host, port });
+    const known = this.#pulses.get(address);
+    if (known) return known;
+    const { ssl, socketFactory = defaultSocketFactory() } = this.#config;
+    const to = { host, port, ssl: ssl || null } as Parameters<
+      ISocketFactory
+    >[0];
+    const pulse = new Pulse({
+      patience: this.#patience,
+      connect: (onConnect) => socketFactory({ ...to, onConnect }) as Socket,
+      onAnswer: () => this.rota.onAnswer(address),
+    });
+    this.#pulses.set(address, pulse);
+    return pulse;
+  }
+
+  close(): void {
+    for (const pulse of this.#pulses.values()) pulse.close();
+  }
+
+  /** By default 10 s, which is how long Kafka takes to replace a leader. */
+  get #patience(): number {
+    const { requestTimeout = 30_000, connectionTimeout = CONNECTION_TIMEOUT } =
+      this.#config;
+    return Math.max(requestTimeout / 3, 3 * connectionTimeout);
+  }
+}

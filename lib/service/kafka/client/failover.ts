@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: MIT
+
+// Makes a kafkajs client leave a broker that fails. By itself it would ask the
+// same one again, or any other at random, and wait out each request.
+
+// deno-lint-ignore-file no-explicit-any -- Its insides have no types.
+
+import kafkajs from "kafkajs";
+import shuffle from "kafkajs/src/utils/shuffle.js";
+import { addressOf, type Brokers } from "./brokers.ts";
+import type { Call } from "./requests.ts";
+
+/** For a question that any broker can answer, such as who leads a partition. */
+export function askBrokersInTurn(pool: any, { rota }: Brokers): void {
+  // It throws the last refusal, where kafkajs's own would hide them all.
+  pool.withBroker = async (ask: (chosen: object) => Promise<unknown>) => {
+    const connectedFirst = shuffle(Object.values(pool.brokers))
+      .sort((a: any, b: any) => b.isConnected() - a.isConnected());
+    const inTurn = rota.inTurn<any>(
+      connectedFirst,
+      (broker) => addressOf(broker.connectionPool),
+    );
+    let failure: unknown = new Error("Kafka has named no broker");
+    for (const { nodeId } of inTurn) {
+      try {
+        return await ask({ nodeId, broker: await pool.findBroker({ nodeId }) });
+      } catch (error) {
+        failure = error;
+      }
+    }
+    throw failure;
+  };
+  pool.findConnectedBroker = () =>
+    pool.withBroker(({ broker }: any) => broker)
+      .catch(() => pool.connect().then(() => pool.seedBroker));
+}
+
+/**
+ * Gives each of a connection's waits a deadline, and turns a miss into a broken
+ * connection. Only after that does kafkajs look for another broker.
+ */
+export function failOver(
+  connection: any,
+  brokers: Brokers,
+  isClosing: () => boolean,
+): void {
+  const { connect, send, connectionTimeout } = connection;
+  const address = addressOf(connection);
+  const pulse = brokers.pulseOf(connection);
+
+  function noteFailure(error: unknown): never {
+    const isBroken = error instanceof kafkajs.KafkaJSConnectionError;
+    if (isBroken && !isClosing()) brokers.rota.onFailure(address);
+    throw error;
+  }
+
+  function hangUp(): Error {
+    const text = "it has stopped answering";
+    connection.socket.destroy(new Error(text));
+    return new kafkajs.KafkaJSConnectionError(text);
+  }
+
+  connection.connect = async () => {
+    try {
+      await connect.call(connection);
+    } catch (error: any) {
+      if (pulse.wasNeverHeard && !brokers.given.includes(address)) {
+        error.message = `Kafka advertised the address ${address}, which we ` +
+          `can't reach: check its advertised.listeners. ${error.message}`;
+      }
+      noteFailure(error);
+    }
+    pulse.listenTo(connection.socket);
+  };
+
+  connection.send = async (call: Call) => {
+    // A client's first request is not worth a wait, if it can go elsewhere.
+    const mayMoveOn = call.request.apiName === "ApiVersions" &&
+      brokers.hasSeedBesides(address);
+    const timer = mayMoveOn ? setTimeout(hangUp, connectionTimeout) : undefined;
+    try {
+      return await pulse.watch(send.call(connection, call));
+    } catch (error) {
+      const isLate = error instanceof kafkajs.KafkaJSRequestTimeoutError;
+      noteFailure(isLate ? hangUp() : error);
+    } finally {
+      clearTimeout(timer);
+    }
+  };
+}
