@@ -25,7 +25,7 @@ export interface Message<T> {
   id: string;
   topic: string;
   body: T;
-  /** It starts at 1, and rises with each deferral and each don't-ack. */
+  /** 1 + deferrals + don't-acks since the last deferral. */
   attempt: number;
   /** How often it has been deferred. */
   deferrals: number;

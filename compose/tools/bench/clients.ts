@@ -111,10 +111,12 @@ async function rascalBroker({ url, topic, concurrency }: Job) {
     "npm:rascal@21.0.1"
   );
   const dlq = `${topic}.dlq`;
-  return await BrokerAsPromised.create(withDefaultConfig({
+  const socketOptions = { noDelay: true };
+  const broker = await BrokerAsPromised.create(withDefaultConfig({
     vhosts: {
       "/": {
-        connection: { url, socketOptions: { noDelay: true } },
+        connections: url.split(",").map((url) => ({ url, socketOptions })),
+        connectionStrategy: "fixed", // In the order given, as we do.
         queues: { [topic]: { assert: false }, [dlq]: { assert: false } },
         publications: {
           dead: { queue: dlq, confirm: true },
@@ -124,6 +126,7 @@ async function rascalBroker({ url, topic, concurrency }: Job) {
       },
     },
   }));
+  return broker.on("error", console.error); // It then reconnects by itself.
 }
 
 async function rascalSend(job: Job): Promise<Send> {

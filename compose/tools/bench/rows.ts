@@ -11,6 +11,7 @@ import {
   scale,
   statusScale,
 } from "./figures.ts";
+import { recovery } from "./recovery.ts";
 
 const IO = { concurrency: 100, ioMs: 10 };
 const REJECTING = { concurrency: 100, rejectEvery: 10 };
@@ -43,6 +44,7 @@ export const ROWS: Record<string, () => Promise<Figure[]>> = {
   "kafka:status": () => statusScale("kafka"),
   "kafka:scale": () => scale("kafka", IO),
   "kafka:late": () => late("kafka", 15),
+  "kafka:recovery": () => recovery("kafka", { killed: 1, hung: 2 }),
   "rabbitmq:io": () => rate("rabbitmq", { ...IO, count: 15_000 }, RASCAL, 1.1),
   "rabbitmq:reject": () =>
     rate("rabbitmq", { ...REJECTING, count: 15_000 }, RASCAL, 2),
@@ -61,5 +63,6 @@ export const ROWS: Record<string, () => Promise<Figure[]>> = {
   "rabbitmq:status": () => statusScale("rabbitmq"),
   "rabbitmq:scale": () => scale("rabbitmq", IO),
   "rabbitmq:late": () => late("rabbitmq", 5),
+  "rabbitmq:recovery": () => recovery("rabbitmq", { killed: 1, hung: 1 }),
   "in-order": parking,
 };

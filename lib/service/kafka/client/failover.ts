@@ -10,6 +10,8 @@ import shuffle from "kafkajs/src/utils/shuffle.js";
 import { addressOf, type Brokers } from "./brokers.ts";
 import type { Call } from "./requests.ts";
 
+const NotFound: new (text: string) => Error = kafkajs.KafkaJSBrokerNotFound;
+
 /** For a question that any broker can answer, such as who leads a partition. */
 export function askBrokersInTurn(pool: any, { rota }: Brokers): void {
   // It throws the last refusal, where kafkajs's own would hide them all.
@@ -20,7 +22,7 @@ export function askBrokersInTurn(pool: any, { rota }: Brokers): void {
       connectedFirst,
       (broker) => addressOf(broker.connectionPool),
     );
-    let failure: unknown = new Error("Kafka has named no broker");
+    let failure: unknown;
     for (const { nodeId } of inTurn) {
       try {
         return await ask({ nodeId, broker: await pool.findBroker({ nodeId }) });
@@ -28,7 +30,8 @@ export function askBrokersInTurn(pool: any, { rota }: Brokers): void {
         failure = error;
       }
     }
-    throw failure;
+    // With no broker yet, this error makes kafkajs fetch their list.
+    throw failure ?? new NotFound("Kafka has named no broker");
   };
   pool.findConnectedBroker = () =>
     pool.withBroker(({ broker }: any) => broker)

@@ -74,11 +74,17 @@ export class Connection implements Broker {
     return rabbit;
   }
 
-  /** Opens a connection. It and the session end together. */
-  async linkFor(session: Session): Promise<Link> {
+  /** Opens a connection, which ends with the session if not before. */
+  dialFor(session: Session): Link {
     session.signal.throwIfAborted();
     const link = this.#dial();
     session.onEnd(() => link.close());
+    return link;
+  }
+
+  /** Opens a connection. It and the session end together. */
+  async linkFor(session: Session): Promise<Link> {
+    const link = this.dialFor(session);
     const connection = await link.opened;
     connection.on("close", (cause) => {
       session.lose(cause ?? new Error("the connection was closed"));

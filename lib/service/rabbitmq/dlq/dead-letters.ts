@@ -36,8 +36,13 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     session: Session,
     connection: ChannelModel,
   ): Promise<Access> {
-    let link: Promise<Link> | undefined;
-    const publishing = (): Promise<Link> => link ??= rabbit.linkFor(session);
+    let link: Link | undefined;
+    // RabbitMQ may close it over a note to a lock that is just being deleted.
+    async function publishing(): Promise<Link> {
+      if (!link || link.signal.aborted) link = rabbit.dialFor(session);
+      await link.opened;
+      return link;
+    }
     const type = await typeOf(connection, dlq);
     await countOf(connection, dlq); // With no leader, the lock may hang.
     return { topic, dlq, type, log, session, connection, publishing };
@@ -61,7 +66,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     let removed = 0;
     await run(async (session, connection) => {
       const access = await accessTo(session, connection);
-      const lock = new DlqLock(access, "make way");
+      const lock = new DlqLock(access);
       await session.work(async () => {
         removed = await makePass(access, lock, task);
       });

@@ -22,9 +22,6 @@ const PATIENCE_MS = 5000;
 /** A watch that is going round the letters must finish before it makes way. */
 const PATIENCE_WITH_A_WATCH_MS = 300_000;
 
-/** What we send to the lock's owner. A watch obeys "make way". */
-type Note = "make way" | "ping";
-
 type State = "ours" | "not ours" | "forbidden" | "node down";
 
 interface Turn {
@@ -48,13 +45,14 @@ export class DlqLock {
   readonly #name: string;
   /** A second exclusive queue, which shows that the lock's owner is a watch. */
   readonly #sign: string;
-  readonly #note: Note;
+  readonly #onRequest?: () => void;
   #state: State = "not ours";
   #showsSign = false;
   #noteArrived = false;
 
-  constructor(access: Access, note: Note) {
-    this.#note = note;
+  /** A watch gives `onRequest`, which is called when it should make way. */
+  constructor(access: Access, onRequest?: () => void) {
+    this.#onRequest = onRequest;
     this.#access = access;
     this.#name = `${access.dlq}.lock`;
     this.#sign = `${this.#name}.watch`;
@@ -89,15 +87,14 @@ export class DlqLock {
     throw new BusyError(dlq);
   }
 
-  /** For a watch that has the lock: calls `listener` when asked to make way. */
-  async onRequest(listener: () => void): Promise<void> {
-    if (this.#state !== "ours") return;
+  /** Hears requests until the lock is released, and shows that it does. */
+  async #listen(onRequest: () => void): Promise<void> {
     const { connection } = this.#access;
     const channel = await connection.createChannel();
     try {
       await channel.on("error", noop).consume(this.#name, (note) => {
         if (!note) channel.close().catch(noop); // We have released the lock.
-        else if (note.properties.messageId === "make way") listener();
+        else if (note.properties.messageId === "make way") onRequest();
       }, { noAck: true });
     } catch (error) {
       if (codeOf(error) === ACCESS_REFUSED) return;
@@ -119,12 +116,15 @@ export class DlqLock {
 
   async #tryLock(): Promise<State> {
     const state = await declareExclusive(this.#access.connection, this.#name);
+    if (state === "ours" && this.#onRequest) {
+      await this.#listen(this.#onRequest);
+    }
     return state === "not ours" ? await this.#askOwner() : state;
   }
 
   /** Whether the owner is a watch, which has been asked to make way. */
   async #isMakingWay(): Promise<boolean> {
-    if (this.#note !== "make way" || !this.#noteArrived) return false;
+    if (this.#onRequest || !this.#noteArrived) return false;
     return await find(this.#access.connection, this.#sign)
       .then(() => false, (error) => codeOf(error) === RESOURCE_LOCKED);
   }
@@ -149,7 +149,8 @@ export class DlqLock {
   }
 
   async #isNacked(): Promise<boolean> {
-    const refusal = await notify(this.#access, this.#name, this.#note)
+    const note = this.#onRequest ? "ping" : "make way";
+    const refusal = await notify(this.#access, this.#name, note)
       .catch((error) => error);
     this.#noteArrived = !refusal;
     return refusal instanceof NackedError;

@@ -23,13 +23,13 @@ export async function startWatch(
 ): Promise<void> {
   const { topic, dlq, session, log } = access;
   const { signal } = session;
-  const lock = new DlqLock(access, "ping");
+  /** Whether another reader wants the DLQ. */
+  let asked = false;
+  const lock = new DlqLock(access, () => asked = true);
   /** How often each letter has been shown, for there may be duplicates. */
   const shown = new Map<string, number>();
   /** How often each has been met since we last began at the top. */
   const met = new Map<string, number>();
-  /** Whether another reader wants the DLQ. */
-  let asked = false;
 
   async function showOnce(letter: Envelope): Promise<false> {
     const { RejectionTimestamp: time, ReplayCount: replays } = letter.headers;
@@ -40,12 +40,6 @@ export async function startWatch(
     shown.set(key, times);
     await show(letter).catch((error) => session.fail(error));
     return false;
-  }
-
-  async function takeTurn(): Promise<void> {
-    await lock.claim();
-    asked = false;
-    await lock.onRequest(() => asked = true);
   }
 
   async function look(): Promise<void> {
@@ -65,13 +59,14 @@ export async function startWatch(
     }
     await reader.close();
     await lock.release();
+    asked = false;
   }
 
   async function waitForTurn(): Promise<void> {
     await sleep(MAKE_WAY_MS, signal);
     for (let said = false;; said = true) {
       try {
-        return await takeTurn();
+        return void await lock.claim();
       } catch (error) {
         if (!(error instanceof BusyError)) throw error;
         if (!said) log.warn(`paused while another reader has ${dlq}`);
@@ -87,7 +82,7 @@ export async function startWatch(
     }
   }
 
-  await takeTurn();
+  await lock.claim();
   await session.work(look);
   signal.throwIfAborted();
   session.work(() => follow().catch(session.lose));

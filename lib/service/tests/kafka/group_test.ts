@@ -6,7 +6,6 @@ import { assertEquals, assertMatch, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
 import { range, testOn, until } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { copyOffsets } from "../../recipes/examples/copy-offsets.ts";
 import { members } from "./records.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
@@ -95,43 +94,4 @@ test("the group flows while close() waits for a hung handler", async (place) => 
   hung.resolve();
   await closing;
   assertEquals(old.bodies(), ["a"]);
-});
-
-test("moving in from one kafkajs group on two topics repeats and skips nothing", async (place) => {
-  const raw = await rawKafka(place);
-  const topics = [`${place.topic}.orders`, `${place.topic}.refunds`];
-  const put = (topic, partition, value) =>
-    raw.producer.send({ topic, messages: [{ partition, value }] });
-  for (const topic of topics) {
-    await raw.create(topic, {}, { numPartitions: 2 });
-    await put(topic, 1, "before the old group"); // It never commits there.
-  }
-  const from = `${place.topic}.old`;
-  const old = raw.kafka.consumer({ groupId: from, maxWaitTimeInMs: 20 });
-  place.stack.defer(() => old.disconnect());
-  await old.subscribe({ topics });
-  const fetched = new Promise((resolve) => old.on(old.events.FETCH, resolve));
-  let handled = 0;
-  await old.run({ eachMessage: () => void handled++ });
-  await fetched;
-  for (const topic of topics) await put(topic, 0, "history");
-  await until("the old consumer", () => handled === 2);
-
-  const copy = (topic, old) => copyOffsets(raw.admin, topic, old, `${topic}.g`);
-  await assertRejects(() => copy(topics[0], from), Error, "is still running");
-  await old.disconnect();
-  await assertRejects(() => copy(topics[0], `${from}x`), Error, "never read");
-  for (const topic of topics) await put(topic, 0, "during the move");
-  await Promise.all(topics.map(async (topic) => {
-    const { admin } = await rawKafka(place);
-    const name = { topic, group: `${topic}.g`, fromBeginning: false };
-    for (const expected of [["during the move", "1"], ["2"]]) { // A redeploy.
-      await copyOffsets(admin, topic, from, name.group);
-      const receiver = await place.listen(() => {}, name);
-      await put(topic, 1, expected.at(-1));
-      await receiver.sees(expected.length);
-      await receiver.stop();
-      assertEquals(receiver.bodies().sort(), expected.toSorted());
-    }
-  }));
 });

@@ -1,18 +1,24 @@
 // SPDX-License-Identifier: MIT
 
-// Stands between a client and Kafka, to stall, reset or spoil its connections.
+// Stands between a client and Kafka, to slow, stall, reset or spoil its connections.
 
 import { Buffer } from "node:buffer";
 import { once } from "node:events";
 import { createConnection, createServer, type Socket } from "node:net";
 import type { Options } from "../../../../compose/harness/connect.ts";
-import type { Place } from "../../../../compose/harness/place.ts";
+import { type Place, sleep } from "../../../../compose/harness/place.ts";
 
 export interface Proxy {
   /** The client's sockets, open or not. */
   sockets: Socket[];
   /** While it is set, nothing is passed on and nothing is closed. */
   stalled: boolean;
+  /** Those of its own sockets that pass nothing on, though new ones do. */
+  dead: Set<Socket>;
+  /** Makes every socket that is open now one of the `dead`. */
+  silence(): void;
+  /** For how many ms a chunk of an answer is held back. */
+  delayOf(socket: Socket): number;
   /** Sees each chunk of a request, and may return another in its place. */
   onRequest(chunk: Buffer, socket: Socket): Buffer | undefined;
   /** Sees each chunk of an answer, and may change it. */
@@ -29,6 +35,9 @@ export async function proxied(
   const proxy: Proxy = {
     sockets: [],
     stalled: false,
+    dead: new Set(),
+    silence: () => accepted.forEach((socket) => proxy.dead.add(socket)),
+    delayOf: () => 0,
     onRequest: () => undefined,
     onAnswer: () => {},
     reset: () => accepted.forEach((socket) => socket.resetAndDestroy()),
@@ -37,15 +46,20 @@ export async function proxied(
   const server = createServer({ allowHalfOpen: true }, (client) => {
     const broker = createConnection({ host, port: +port, noDelay: true });
     accepted.add(client.setNoDelay());
+    const isCut = (): boolean => proxy.stalled || proxy.dead.has(client);
+    let answered = Promise.resolve();
     client.on("data", (chunk: Buffer) => {
-      if (!proxy.stalled) broker.write(proxy.onRequest(chunk, client) ?? chunk);
+      if (!isCut()) broker.write(proxy.onRequest(chunk, client) ?? chunk);
     });
     broker.on("data", (chunk: Buffer) => {
       proxy.onAnswer(chunk);
-      if (!proxy.stalled) client.write(chunk);
+      if (isCut()) return;
+      const delay = proxy.delayOf(client);
+      const due = delay > 0 ? sleep(delay) : undefined;
+      answered = answered.then(() => due).then(() => void client.write(chunk));
     });
-    client.on("end", () => proxy.stalled || broker.end());
-    broker.on("close", () => proxy.stalled || client.end());
+    client.on("end", () => isCut() || broker.end());
+    broker.on("close", () => isCut() || answered.then(() => client.end()));
     client.on("close", () => accepted.delete(client) && broker.destroy());
     for (const socket of [client, broker]) socket.on("error", () => {});
   });

@@ -10,6 +10,7 @@ import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {
   newPlace,
   range,
+  sleep,
   testOn,
   until,
 } from "../../../../compose/harness/place.ts";
@@ -387,4 +388,35 @@ test("a watch goes on when its DLQ is made anew", async (place) => {
   await addLetters(place, 1, 2);
   await watch.shows(2);
   assertEquals(watch.shown, [1, 2]);
+});
+
+test("a watch makes way for every verb", async (place) => {
+  await addLetters(place, 5);
+  const watch = startWatch(place);
+  await watch.shows(5);
+  const dlq = place.dlq();
+  assertEquals(await dlq.replay({ id: "2" }), 1);
+  assertEquals(await dlq.purge({ limit: 1 }), 1);
+  assertEquals((await dlq.status()).letters, 3);
+  assertEquals(await dlq.replay(), 3);
+  await addLetters(place, 1, 6);
+  await watch.shows(6);
+  assertEquals(watch.shown, range(6));
+});
+
+test("a call waits for a watch that takes long to go round", async (place) => {
+  await addLetters(place, 3);
+  const stop = new AbortController();
+  let isShowing = false;
+  async function where({ id }) {
+    isShowing = true;
+    if (id === "1") await sleep(8000);
+  }
+  const watching = place.dlq({ signal: stop.signal }).watch(() => {}, {
+    where,
+  });
+  await until("the watch", () => isShowing);
+  assertEquals((await place.dlq().status()).letters, 3);
+  stop.abort();
+  await watching;
 });

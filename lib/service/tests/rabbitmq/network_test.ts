@@ -199,6 +199,42 @@ testOn(
   },
 );
 
+testOn(
+  ["rabbitmq"],
+  "a receiver with no order to keep waits for nobody",
+  async (place) => {
+    const proxy = leakyProxy(place);
+    await proxy.open();
+    const via = await place.connect({ url: proxy.url.href });
+    const receiver = await place.listen(() => {}, { via, concurrency: 2 });
+    proxy.reset();
+    await receiver.logs(/^waiting/, 2);
+    assertEquals(
+      receiver.lines.filter((line) => /keep the order/.test(line)),
+      [],
+    );
+  },
+);
+
+test(
+  "a node that hangs is left before three heartbeats, by the publisher too",
+  async (place, proxy) => {
+    const url = [proxy.url, place.options.url].map((each) => {
+      const url = new URL(each);
+      url.searchParams.set("heartbeat", "0");
+      return url;
+    });
+    const via = await place.connect({ url });
+    const receiver = await place.listen(() => {}, { via, concurrency: 2 });
+    const accepted = proxy.accepted;
+    proxy.stalled = true;
+    await receiver.logs(/^reconnecting.*has stopped answering/);
+    await receiver.logs(/^waiting/, 2);
+    assertEquals(await via.send(place.topic, { id: "m", body: "" }), "m");
+    assertEquals(proxy.accepted, accepted);
+  },
+);
+
 test(
   "a receiver that had company doesn't wait for it",
   async (place, proxy, via) => {
