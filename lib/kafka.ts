@@ -46,12 +46,12 @@ export function logOutages(
 
 // 2. Records.
 
-/** A record's id, body and headers, for the pump. */
+/** What the pump needs to know of a record. Call it once for each delivery. */
 export function fromRecord(
   source: string,
   { topic, partition }: Batch,
   record: KafkaMessage,
-): Pick<Delivery, "id" | "body" | "headers"> {
+): Pick<Delivery, "id" | "body" | "headers" | "redeliveries"> {
   const headers: Headers = { ...record.headers };
   // If the sender gave it no id, its position serves, and a copy keeps that.
   if (String(headers.MessageId ?? "") === "") {
@@ -66,7 +66,19 @@ export function fromRecord(
     headers.HandledCount = 0;
     delete headers.ReplayCount;
   }
-  return { id: String(headers.MessageId), body: record.value, headers };
+  const id = String(headers.MessageId);
+  const redeliveries = countRedeliveries(`${topic}-${partition}`, record);
+  return { id, body: record.value, headers, redeliveries };
+}
+
+// Kafka doesn't count redeliveries, so we note each partition's last record.
+// This serves one receiver in a process, and starts again at a restart.
+const lastSeen = new Map<string, { offset: string; count: number }>();
+function countRedeliveries(partition: string, record: KafkaMessage): number {
+  const last = lastSeen.get(partition);
+  const count = last?.offset === record.offset ? last.count + 1 : 0;
+  lastSeen.set(partition, { offset: record.offset, count });
+  return count;
 }
 
 /** Headers as kafkajs can write them: for each name, a list of text or bytes. */
@@ -82,17 +94,6 @@ export function toHeaders(headers: Headers): IHeaders {
 
 function writable(value: unknown): Uint8Array | string {
   return value instanceof Uint8Array ? value : String(value ?? "");
-}
-
-/** Kafka doesn't count redeliveries, so this notes each partition's last record. */
-export function redeliveryCounter(): (b: Batch, r: KafkaMessage) => number {
-  const lastSeen = new Map<string, { offset: string; count: number }>();
-  return ({ topic, partition }, { offset }) => {
-    const last = lastSeen.get(`${topic}-${partition}`);
-    const count = last?.offset === offset ? last.count + 1 : 0;
-    lastSeen.set(`${topic}-${partition}`, { offset, count });
-    return count;
-  };
 }
 
 // 3. Topics. A copy must be as safe in its topic as the original was.

@@ -3,13 +3,7 @@
 import { Buffer } from "node:buffer";
 import { assertEquals, assertThrows } from "@std/assert";
 import type { Batch, KafkaMessage } from "kafkajs";
-import {
-  checkSafe,
-  fromRecord,
-  redeliveryCounter,
-  toHeaders,
-  UnsafeTopicError,
-} from "./kafka.ts";
+import { checkSafe, fromRecord, toHeaders, UnsafeTopicError } from "./kafka.ts";
 
 const SOURCE = { replicas: 3, "min.insync.replicas": "2" };
 
@@ -37,11 +31,11 @@ Deno.test("a DLQ's retention is left to its owner", () => {
 });
 
 Deno.test("redeliveries are counted for each partition", () => {
-  const count = redeliveryCounter();
   const deliveries = [[0, "4"], [1, "4"], [0, "4"], [0, "4"], [0, "5"]];
-  const counts = deliveries.map(([partition, offset]) =>
-    count({ topic: "t", partition } as Batch, { offset } as KafkaMessage)
-  );
+  const counts = deliveries.map(([partition, offset]) => {
+    const batch = { topic: "counted", partition } as Batch;
+    return fromRecord("t", batch, { offset } as KafkaMessage).redeliveries;
+  });
   assertEquals(counts, [0, 0, 1, 2, 0]);
 });
 

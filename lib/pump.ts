@@ -238,7 +238,7 @@ export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
 export interface Message<T> {
   id: string;
   body: T;
-  attempt: number; // It starts at 1.
+  attempt: number; // 1 + deferrals + redeliveries since the last deferral.
   envelope: { headers: Headers }; // What came with the body.
 }
 

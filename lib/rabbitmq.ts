@@ -54,11 +54,12 @@ export function logAlarms(connection: EventEmitter, log: Log): void {
   connection.on("unblocked", () => log.warn("RabbitMQ's alarm has cleared"));
 }
 
-/** A message's id, body and headers, for the pump. */
+/** What the pump needs to know of a message. */
 export function fromMessage(
   queue: string,
-  { content, fields, properties }: ConsumeMessage,
-): Pick<Delivery, "id" | "body" | "headers"> {
+  message: ConsumeMessage,
+): Pick<Delivery, "id" | "body" | "headers" | "redeliveries"> {
+  const { content, fields, properties } = message;
   // If the sender gave it no id, we make one up, and a copy keeps that.
   if (!properties.messageId) properties.messageId = crypto.randomUUID();
 
@@ -75,11 +76,12 @@ export function fromMessage(
   delete headers.CC; // With CC or BCC, a copy would reach other queues too.
   delete headers.BCC;
   delete headers["x-death"]; // RabbitMQ could take a retry for a loop.
-  return { id: properties.messageId, body: content, headers };
+  const redeliveries = redeliveriesOf(message);
+  return { id: properties.messageId, body: content, headers, redeliveries };
 }
 
 /** How often a quorum queue has delivered this message before. */
-export function redeliveriesOf({ fields, properties }: ConsumeMessage): number {
+function redeliveriesOf({ fields, properties }: ConsumeMessage): number {
   if (!fields.redelivered) return 0;
   const { headers = {} } = properties;
   // The first of these is new in RabbitMQ 4.3.

@@ -2,7 +2,7 @@
 
 import { assert, assertEquals } from "@std/assert";
 import type { ConsumeMessage } from "amqplib";
-import { fromMessage, propertiesOfCopy, redeliveriesOf } from "./rabbitmq.ts";
+import { fromMessage, propertiesOfCopy } from "./rabbitmq.ts";
 
 const message = (properties: object, fields: object = {}) =>
   ({
@@ -53,7 +53,7 @@ Deno.test("a copy doesn't expire, and doesn't name the sender's user", () => {
 
 Deno.test("the queue's count is used only for a redelivery", () => {
   const count = (headers: object, redelivered: boolean) =>
-    redeliveriesOf(message({ headers }, { redelivered }));
+    fromMessage("orders", message({ headers }, { redelivered })).redeliveries;
   assertEquals(count({ "x-delivery-count": 4 }, false), 0);
   assertEquals(count({ "x-delivery-count": 4 }, true), 4);
   assertEquals(

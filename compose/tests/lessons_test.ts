@@ -19,6 +19,7 @@ import {
 import { freePort } from "../brokers/ports.ts";
 import { execute } from "../brokers/processes.ts";
 import { Script } from "../demo/script.ts";
+import { SAMPLES } from "../demo/story.ts";
 import { ROOT } from "../paths.ts";
 import { read, withImports } from "../tools/docs/blocks.ts";
 import { blocksIn, commandsIn, diffsIn, edited, together } from "./edited.ts";
@@ -251,6 +252,47 @@ for (const broker of BROKERS) {
     );
   });
 }
+
+/** Puts `code` at the top of a sample's handler, with every action in reach. */
+const atTopOfHandler = (code) => [
+  [IMPORT, `${IMPORT} import * as actions from "../../lib/pump.ts";`],
+  [HANDLER, `${HANDLER} log.info("attempt " + attempt); ${code}`],
+];
+const attemptsOf = (script) =>
+  script.matching(/^attempt/).map(({ text }) => Number(text.split(" ")[1]));
+
+for (const sample of SAMPLES) {
+  testOn(BROKERS, `${sample}: attempt counts don't-acks`, async (place) => {
+    const givingUp = atTopOfHandler(`
+      if (body.number === 2) return log.info("done");
+      if (attempt > 3) throw new actions.RejectMessageAction("gave up");
+      throw new actions.DontAckAction("down");`);
+    const cwd = await edited(place, sample, ...givingUp);
+    await place.send(greeting(1), greeting(2));
+    const receive = place.script(`${sample}:receive`, [], { cwd });
+    await receive.prints(/^done/);
+    assertEquals(attemptsOf(receive), [1, 2, 3, 4, 1]);
+    assertEquals((await place.dlq().list()).length, 1);
+  });
+}
+
+testOn(
+  BROKERS,
+  "returned actions are obeyed, and a don't-ack uses up no delay",
+  async (place) => {
+    place.delaysUsed.add(50);
+    const inTurn = atTopOfHandler(`
+      const turn = globalThis.turn = (globalThis.turn ?? 0) + 1;
+      if (turn % 3 === 0) return new actions.DeferMessageAction("busy");
+      return new actions.DontAckAction("down");`);
+    const cwd = await edited(place, "defer", ...inTurn);
+    await place.send(greeting(1));
+    const receive = place.script("defer:receive", ["--delays", "50"], { cwd });
+    await receive.prints(/^rejected .*: RetriesExhausted: busy$/);
+    assertEquals(attemptsOf(receive), [1, 2, 3, 2, 3, 4]);
+    assertEquals((await place.dlq().list()).length, 1);
+  },
+);
 
 testOn(BROKERS, "a delay at the throw picks its wait queue", async (place) => {
   const cwd = await edited(

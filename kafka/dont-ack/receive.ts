@@ -50,7 +50,6 @@ async function copy(
 
 // 4. The loop. A batch is the next records of one partition. If we return
 // early, those that we haven't acked come again.
-const countRedeliveries = helper.redeliveryCounter();
 async function eachBatch(payload: EachBatchPayload): Promise<void> {
   const { batch, resolveOffset, pause, heartbeat, isRunning } = payload;
   function pauseFor(ms: number): void {
@@ -66,7 +65,6 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
-      redeliveries: countRedeliveries(batch, record), // For `attempt`.
       ack: () => resolveOffset(record.offset), // Saved when the batch ends.
       dontAck: () => pauseFor(1000), // Kafka has no "try again" call.
       copyToDlq: (headers) => copy(record, dlq, headers),

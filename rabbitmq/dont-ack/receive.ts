@@ -54,7 +54,6 @@ async function onMessage(
   // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
   await pump({
     ...helper.fromMessage(topic, message), // Its id, body and headers.
-    redeliveries: helper.redeliveriesOf(message), // For `attempt`.
     ack: () => channel.ack(message),
     async dontAck() {
       await sleep(1000); // Or it would come straight back.
