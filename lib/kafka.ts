@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // The Kafka samples' chores, in four parts: the clients, records, topics, and
-// two fixes to kafkajs. The confirm, the ack, the pause and the heartbeat are
-// in each receive.ts.
+// two fixes to kafkajs. The confirm, the ack and the pause are in each
+// receive.ts.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type {
@@ -42,6 +42,25 @@ export function logOutages(
     if (restart && !topicIsGone) log.warn(`reconnecting: ${textOf(error)}`);
     else fail(error);
   });
+}
+
+/** Yields each record, and sends heartbeats until the loop is done with it. */
+export async function* withHeartbeats(
+  records: KafkaMessage[],
+  heartbeat: () => Promise<void>,
+): AsyncGenerator<KafkaMessage> {
+  for (const record of records) {
+    // A heartbeat throws when we must rejoin the group. Between two records,
+    // that error ends the batch, and kafkajs rejoins.
+    await heartbeat();
+    // While a handler runs, we ignore the error, so that the handler can finish.
+    const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
+    try {
+      yield record;
+    } finally {
+      clearInterval(beating);
+    }
+  }
 }
 
 // 2. Records.
@@ -109,22 +128,34 @@ const KEEP_EVERYTHING: Settings = {
   "retention.bytes": -1,
 };
 
-/** Creates those that are missing, and refuses any that `checkSafe` does. */
+/**
+ * Creates the source and a receiver's own topics where they are missing, and
+ * refuses any that `checkSafe` does. Resolves with the topics to read.
+ */
 export async function createTopics(
   kafka: Kafka,
   source: string,
-  dlq?: string,
-  ...waitTopics: string[]
-): Promise<void> {
-  for (const name of waitTopics) {
-    const delay = delayOf(name);
-    if (!name.endsWith(`.retry.${delay}`) || delay > LARGEST_INT) {
-      const rule = "a delay must be a whole number of ms, below 2^31";
-      throw new Error(`${name} can't be a wait topic: ${rule}`);
-    }
+  receiver?: { groupId: string; dlq: string; waitTopics?: string[] },
+): Promise<string[]> {
+  if (!receiver) {
+    await withAdmin(kafka, (admin) => declare(admin, source, []));
+    return [source];
   }
-  const copies = dlq ? [dlq, ...waitTopics] : [];
-  await withAdmin(kafka, (admin) => declare(admin, source, copies));
+  const { groupId, dlq, waitTopics = [] } = receiver;
+  waitTopics.forEach(checkDelay);
+  // A replay can't put dead letters in the source, which other groups may read.
+  // So `pump-dlq` sends them to this group's wait topic for a delay of 0.
+  const retries = [`${groupId}.retry.0`, ...waitTopics];
+  await withAdmin(kafka, (admin) => declare(admin, source, [dlq, ...retries]));
+  return [source, ...retries];
+}
+
+function checkDelay(waitTopic: string): void {
+  const delay = delayOf(waitTopic);
+  if (!waitTopic.endsWith(`.retry.${delay}`) || delay > LARGEST_INT) {
+    const rule = "a delay must be a whole number of ms, below 2^31";
+    throw new Error(`${waitTopic} can't be a wait topic: ${rule}`);
+  }
 }
 
 /** The delay that a wait topic is named for, and 0 for any other topic. */

@@ -33,8 +33,8 @@ const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
 const groupId = topic; // Any name that no other handler has.
 const dlq = `${groupId}.dlq`;
 const waitTopic = (ms: number): string => `${groupId}.retry.${ms}`;
-const replays = waitTopic(0); // Where the dlq task's --replay puts letters.
-await helper.createTopics(kafka, topic, dlq, replays, ...delays.map(waitTopic));
+const waitTopics = delays.map(waitTopic);
+await helper.createTopics(kafka, topic, { groupId, dlq, waitTopics });
 
 // 3. A copy. With `acks: -1`, Kafka confirms it only once it is replicated.
 const producer = kafka.producer(helper.PRODUCER_OPTIONS);
@@ -57,17 +57,14 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
     const resume = pause(); // Only this partition.
     setTimeout(resume, ms);
   }
-  for (const record of batch.messages) {
+  // Kafka evicts a silent receiver, so we send heartbeats while we work.
+  for await (const record of helper.withHeartbeats(batch.messages, heartbeat)) {
     if (!isRunning()) return; // We are stopping.
     if (batch.topic !== topic) { // A retry, whose delay is in its topic's name.
       const copiedAt = Number(record.timestamp);
       const early = copiedAt + helper.delayOf(batch.topic) - Date.now();
       if (early > 0) return pauseFor(early); // Those behind it are due later.
     }
-    // Kafka evicts a silent receiver, so we send heartbeats. They throw when we
-    // must rejoin the group. We obey that here, but never in mid-handler.
-    await heartbeat();
-    const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
@@ -76,7 +73,6 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
       copyToWaitQueue: (headers, ms) => copy(record, waitTopic(ms), headers),
       copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, delays, log }).catch(fail);
-    clearInterval(beating);
     if (!acked) return; // Acking a later record would skip this one.
   }
 }

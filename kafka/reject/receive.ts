@@ -30,9 +30,7 @@ const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
 const groupId = topic; // Any name that no other handler has.
 const dlq = `${groupId}.dlq`;
-// The dlq task's --replay sends dead letters back here, to retry after 0 ms.
-const replays = `${groupId}.retry.0`;
-await helper.createTopics(kafka, topic, dlq, replays);
+const topics = await helper.createTopics(kafka, topic, { groupId, dlq });
 
 // 3. A copy. With `acks: -1`, Kafka confirms it only once it is replicated.
 const producer = kafka.producer(helper.PRODUCER_OPTIONS);
@@ -55,12 +53,9 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
     const resume = pause(); // Only this partition.
     setTimeout(resume, ms);
   }
-  for (const record of batch.messages) {
+  // Kafka evicts a silent receiver, so we send heartbeats while we work.
+  for await (const record of helper.withHeartbeats(batch.messages, heartbeat)) {
     if (!isRunning()) return; // We are stopping.
-    // Kafka evicts a silent receiver, so we send heartbeats. They throw when we
-    // must rejoin the group. We obey that here, but never in mid-handler.
-    await heartbeat();
-    const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
@@ -68,7 +63,6 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
       dontAck: () => pauseFor(1000), // As when Kafka refuses a copy.
       copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, log }).catch(fail);
-    clearInterval(beating);
     if (!acked) return; // Acking a later record would skip this one.
   }
 }
@@ -82,7 +76,7 @@ consumer.on(consumer.events.GROUP_JOIN, () => {
 await producer.connect();
 await consumer.connect();
 // `fromBeginning` matters only while the group has no saved offset.
-await consumer.subscribe({ topics: [topic, replays], fromBeginning: true });
+await consumer.subscribe({ topics, fromBeginning: true });
 // With auto-resolve, kafkajs would ack the whole batch even if we return early.
 await consumer.run({ eachBatch, eachBatchAutoResolve: false });
 script.onCtrlC(() => consumer.disconnect());
