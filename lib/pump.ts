@@ -189,7 +189,8 @@ export async function pump<T>(
     return ack();
   }
 
-  // A copy counts its deferrals in `HandledCount`, which survives a restart.
+  // `HandledCount` rises with each copy, for a defer or a reject. A replay from
+  // the DLQ removes it, so in a message that we receive it counts deferrals.
   function headersOfCopy(): Headers {
     return { ...headers, OriginalTopic: topic, HandledCount: deferrals + 1 };
   }
