@@ -2,7 +2,6 @@
 
 // A reader edits a sample: as the pages say to, and as comes naturally.
 
-import { once } from "node:events";
 import { cpSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch } from "@std/assert";
@@ -22,7 +21,7 @@ import { Script } from "../demo/script.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { ROOT } from "../paths.ts";
 import { read, withImports } from "../tools/docs/blocks.ts";
-import { blocksIn, commandsIn, diffsIn, edited, together } from "./edited.ts";
+import { commandsIn, diffsIn, edited, together } from "./edited.ts";
 
 const IMPORT = 'import * as script from "../../lib/script.ts";';
 const HANDLER = "({ body, attempt }) => {";
@@ -76,80 +75,6 @@ Deno.test("a forgotten await loses the message", async () => {
   );
   assertEquals(letters, BROKERS.flatMap(() => [[], [greeting(2)]]));
 });
-
-/** A payment service and a database, each of which fails one order once. */
-function startShop(place) {
-  const [calls, paid] = [[], []];
-  const stop = new AbortController();
-  const answer = (status) => new Response(null, { status });
-  const options = { hostname: "127.0.0.1", port: 0, onListen() {} };
-  const server = Deno.serve(options, async (request) => {
-    const key = request.headers.get("Idempotency-Key");
-    const call = key ? `charge ${key}` : `mark ${await request.text()}`;
-    const isFirst = !calls.includes(call);
-    calls.push(call);
-    if (call === "charge declined") return answer(402);
-    if (call === "charge limited" && isFirst) return answer(429);
-    if (call === "mark outage" && isFirst) return answer(503);
-    if (call === "charge slow" && isFirst) await once(stop.signal, "abort");
-    if (!key) paid.push(call.split(" ")[1]);
-    return answer(204);
-  });
-  place.stack.defer(() => {
-    stop.abort();
-    return server.shutdown();
-  });
-  const code = `const paymentsUrl = "http://127.0.0.1:${server.addr.port}";
-    const database = { async markPaid(body) {
-      const { ok } = await fetch(paymentsUrl, { method: "POST", body });
-      if (!ok) throw new Error("the database is down");
-    } };`;
-  return { code, calls, paid };
-}
-
-testOn(
-  BROKERS,
-  "the README's real handler takes all three actions",
-  async (place) => {
-    const shop = startShop(place);
-    const [handler] = blocksIn(read("README.md"), "A real handler", "ts");
-    const cwd = await edited(
-      place,
-      "defer",
-      [IMPORT, `${IMPORT} ${shop.code}`],
-      [
-        "deferMessageOnError, ",
-        "deferMessageOnError, DeferMessageAction, dontAckOnError, RejectMessageAction, ",
-      ],
-      ["const handler =", `${handler}\nconst replaced =`],
-      [
-        "topic, parse,",
-        "topic, parse: (b) => JSON.parse(new TextDecoder().decode(b)),",
-      ],
-    );
-    const orders = ["free", "declined", "limited", "slow", "outage", "fine"];
-    for (const orderId of orders) {
-      const body = JSON.stringify({
-        orderId,
-        cents: orderId === "free" ? 0 : 5,
-      });
-      await place.broker.send(place.topic, { id: orderId, body, key: "k" });
-    }
-    const receive = place.script("defer:receive", [], { cwd });
-    await until("four payments", () => shop.paid.length === 4);
-    assertMatch(
-      texts(receive.lines.slice(1)).join("\n"),
-      new RegExp(`^rejected free: DeliveryError: nothing to charge
-rejected declined: DeliveryError: HTTP 402
-deferred limited for 1000 ms: HTTP 429
-deferred slow for 1000 ms: no answer: .*time.*
-not acked outage: the database is down$`),
-    );
-    assert(shop.paid.indexOf("outage") < shop.paid.indexOf("fine"));
-    // It was charged again, under the same key.
-    assertEquals(shop.calls.filter((c) => c === "charge outage").length, 2);
-  },
-);
 
 testOn(
   BROKERS,
@@ -291,6 +216,28 @@ testOn(
     await receive.prints(/^rejected .*: RetriesExhausted: busy$/);
     assertEquals(attemptsOf(receive), [1, 2, 3, 2, 3, 4]);
     assertEquals((await place.dlq().list()).length, 1);
+  },
+);
+
+testOn(
+  BROKERS,
+  "the page's way out of a don't-ack that never succeeds",
+  async (place) => {
+    const page = read(`${place.transport}/dont-ack/README.md`);
+    const [diff] = diffsIn(page, "If it never succeeds");
+    const cwd = await edited(place, "dont-ack", ...diff);
+    const failing = ["--failures", "99"];
+    await place.send(greeting(5), greeting(6));
+    const stuck = place.script("dont-ack:receive", failing);
+    await stuck.prints(/^not acked/);
+    assertEquals(await stuck.stop(), 0);
+
+    const freed = place.script("dont-ack:receive", failing, { cwd });
+    await freed.prints(/^handled Hello #6/);
+    assertEquals(await freed.stop(), 0);
+    assertEquals(await place.task("dont-ack:dlq", "--replay").exited, 0);
+    await place.script("dont-ack:receive", ["--failures", "0"])
+      .prints(/^handled Hello #5/);
   },
 );
 
