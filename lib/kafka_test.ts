@@ -1,9 +1,15 @@
 // SPDX-License-Identifier: MIT
 
 import { Buffer } from "node:buffer";
-import { assertEquals, assertThrows } from "@std/assert";
+import { assertEquals, assertRejects, assertThrows } from "@std/assert";
 import type { Batch, KafkaMessage } from "kafkajs";
-import { checkSafe, fromRecord, toHeaders, UnsafeTopicError } from "./kafka.ts";
+import {
+  checkSafe,
+  fromRecord,
+  toHeaders,
+  UnsafeTopicError,
+  withHeartbeats,
+} from "./kafka.ts";
 
 const SOURCE = { replicas: 3, "min.insync.replicas": "2" };
 
@@ -68,4 +74,33 @@ Deno.test("headers are put in a form that kafkajs can write", () => {
     none: [""],
     twice: [raw, ""],
   });
+});
+
+const RECORDS = [{ offset: "0" }, { offset: "1" }] as KafkaMessage[];
+
+Deno.test("a rebalance lets a record finish, and stops before the next", async () => {
+  const finished: string[] = [];
+  const inMidRecord = Promise.withResolvers<void>();
+  let beats = 0;
+  function heartbeat() {
+    if (++beats === 1) return Promise.resolve();
+    inMidRecord.resolve();
+    return Promise.reject(new Error("rebalancing"));
+  }
+  async function loop() {
+    for await (const { offset } of withHeartbeats(RECORDS, heartbeat)) {
+      await inMidRecord.promise;
+      finished.push(offset);
+    }
+  }
+  await assertRejects(loop, Error, "rebalancing");
+  assertEquals(finished, ["0"]);
+});
+
+Deno.test("heartbeats end when the loop is left early", async () => {
+  let beats = 0;
+  const heartbeat = () => Promise.resolve(void beats++);
+  for await (const _ of withHeartbeats(RECORDS, heartbeat)) break;
+  await new Promise((wake) => setTimeout(wake, 1100));
+  assertEquals(beats, 1);
 });
