@@ -5,9 +5,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 // Your settings.
 export const log = console;
-export const readFlags = <Flags>(defaults: Flags): Flags => defaults;
 export const kafkaBrokers = (): string[] => ["localhost:9092"];
 export const rabbitmqUrl = (): string => "amqp://localhost:5672";
+export function readFlags<Flags>(defaults: Flags): Flags {
+  if (process.argv.length > 2) fail("This takes no flags: edit the script.");
+  return defaults;
+}
 
 // Your message. If `parse` throws, the message goes to the DLQ.
 export type Greeting = { number: number; greeting: string };

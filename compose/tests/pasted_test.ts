@@ -18,7 +18,7 @@ import { blocksIn } from "./edited.ts";
 
 const page = read("lib/README.md");
 const [standIn] = blocksIn(page, "Make it yours", "ts");
-const [setUp, run] = blocksIn(page, "Make it yours", "sh")
+const [setUp, run, [replay]] = blocksIn(page, "Make it yours", "sh")
   .map((block) => block.split("\n").map((line) => line.split(" ")));
 
 const scratch = Deno.makeTempDirSync();
@@ -119,5 +119,26 @@ for (const broker of BROKERS) {
     assertEquals(await Promise.all(codes), [0, 0, 0]);
     const letters = await place.dlq().list();
     assertEquals(letters.map(({ body }) => text(body)), unreadable);
+
+    // The page's command, run in the clone, sends them back to the copy.
+    const args = replay.slice(1).map((word) =>
+      word.replace("kafka", broker).replace("greeting.defer", place.topic)
+    );
+    const { brokers = "", url = "" } = place.options;
+    const address = { KAFKA_BROKERS: `${brokers}`, RABBITMQ_URL: url };
+    const command = place.stack.use(new Script(args, { env: address }));
+    assertEquals(await command.exited, 0, command.output);
+    await receive().prints(/^rejected .*Unacceptable/, 2);
   });
 }
+
+Deno.test("the stand-in refuses a flag", async () => {
+  writeFileSync(join(project, "lib/script.ts"), standIn);
+  const options = { program: join(bin, "node"), cwd: project };
+  for (const broker of BROKERS) {
+    const file = `${broker}/reject/send.ts`;
+    await using sender = new Script([file, "--count", "2"], options);
+    await sender.prints(/takes no flags/);
+    assertEquals([await sender.exited, sender.matching(/^sent/)], [1, []]);
+  }
+});

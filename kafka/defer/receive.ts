@@ -30,7 +30,8 @@ const handler = deferMessageOnError<script.Greeting>(({ body, attempt }) => {
 // read late. After the last delay comes the dead-letter queue (DLQ).
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Any name that no other handler has.
+// Any name that no other handler has. A new one reads the topic from its start.
+const groupId = topic;
 const dlq = `${groupId}.dlq`;
 const waitTopic = (ms: number): string => `${groupId}.retry.${ms}`;
 const waitTopics = delays.map(waitTopic);

@@ -29,7 +29,8 @@ const handler = dontAckOnError<script.Greeting>(({ body, attempt }) => {
 // alone goes to a dead-letter queue (DLQ), which is one more topic.
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Any name that no other handler has.
+// Any name that no other handler has. A new one reads the topic from its start.
+const groupId = topic;
 const dlq = `${groupId}.dlq`;
 const topics = await helper.createTopics(kafka, topic, { groupId, dlq });
 

@@ -28,7 +28,8 @@ const handler = rejectMessageOnError<script.Greeting>(({ body, attempt }) => {
 // 2. The topics. Kafka gives a group no DLQ, so ours is one more topic.
 const brokers = await script.kafkaBrokers();
 const kafka = new Kafka({ brokers, logLevel: 0 }); // 0 turns its own log off.
-const groupId = topic; // Any name that no other handler has.
+// Any name that no other handler has. A new one reads the topic from its start.
+const groupId = topic;
 const dlq = `${groupId}.dlq`;
 const topics = await helper.createTopics(kafka, topic, { groupId, dlq });
 
