@@ -63,14 +63,14 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
     if (!isRunning()) return; // We are stopping.
     if (batch.topic !== topic) { // A retry, whose delay is in its topic's name.
       const copiedAt = Number(record.timestamp);
-      const early = copiedAt + helper.delayOf(batch.topic) - Date.now();
-      if (early > 0) return pauseFor(early); // Those behind it are due later.
+      const msUntilDue = copiedAt + helper.delayOf(batch.topic) - Date.now();
+      if (msUntilDue > 0) return pauseFor(msUntilDue); // Later ones wait too.
     }
     // `pump` runs the handler, then acks, copies and acks, or doesn't ack.
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
       ack: () => resolveOffset(record.offset), // Saved when the batch ends.
-      dontAck: () => pauseFor(1000), // As when Kafka refuses a copy.
+      dontAck: () => pauseFor(1000), // Used if Kafka refuses a copy.
       copyToWaitQueue: (headers, ms) => copy(record, waitTopic(ms), headers),
       copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, delays, log }).catch(fail);

@@ -61,7 +61,7 @@ async function eachBatch(payload: EachBatchPayload): Promise<void> {
     const acked = await pump({
       ...helper.fromRecord(topic, batch, record), // Its id, body and headers.
       ack: () => resolveOffset(record.offset), // Saved when the batch ends.
-      dontAck: () => pauseFor(1000), // As when Kafka refuses a copy.
+      dontAck: () => pauseFor(1000), // Used if Kafka refuses a copy.
       copyToDlq: (headers) => copy(record, dlq, headers),
     }, { topic, parse, handler, log }).catch(fail);
     if (!acked) return; // Acking a later record would skip this one.

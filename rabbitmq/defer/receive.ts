@@ -68,7 +68,7 @@ async function onMessage(
   await pump({
     ...helper.fromMessage(topic, message), // Its id, body and headers.
     ack: () => channel.ack(message),
-    async dontAck() { // As when RabbitMQ refuses a copy.
+    async dontAck() { // Used if RabbitMQ refuses a copy.
       await sleep(1000); // Or it would come straight back.
       channel.nack(message); // Put it back at the front of the queue.
     },
