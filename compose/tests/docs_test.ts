@@ -13,6 +13,9 @@ import {
   refreshed,
   withImports,
 } from "../tools/docs/blocks.ts";
+import { draw } from "../tools/docs/drawing.ts";
+import { PICTURE, redrawn, runsOn } from "../tools/docs/picture.ts";
+import { BROKERS } from "../brokers/kinds.ts";
 import { ROOT } from "../paths.ts";
 
 const found = (page, pattern) => [...page.matchAll(pattern)].map((m) => m[1]);
@@ -42,6 +45,35 @@ for (const file of readmes()) {
     assertEquals(await refreshed(page), page);
   });
 }
+
+for (const broker of BROKERS) {
+  Deno.test(`${broker}: the front page's picture is true`, async () => {
+    assertEquals(redrawn(read(PICTURE), await runsOn(broker)), read(PICTURE));
+  });
+}
+
+Deno.test("the checker tells a false picture from another run's", async () => {
+  const runs = await runsOn("rabbitmq");
+  const changed = (sample, change) =>
+    draw({ ...runs, [sample]: runs[sample].map(change) });
+
+  const slower = changed("defer", (e) => ({ ...e, at: e.at * 2 }));
+  assert(slower !== draw(runs));
+  assertEquals(redrawn(slower, runs), slower);
+
+  const lies = [
+    changed(
+      "reject",
+      (e) => ({ ...e, kind: e.kind.replace("rejected", "handled") }),
+    ),
+    changed("dont-ack", (e) => e.number === 6 ? { ...e, at: 0 } : e),
+    draw(runs).replace(/<circle cx="\d+"/, '<circle cx="0"'),
+  ];
+  for (const lie of lies) {
+    assert(lie !== draw(runs));
+    assertEquals(redrawn(lie, runs), draw(runs));
+  }
+});
 
 Deno.test("the checker tells a lie from another run", async () => {
   const run = (...lines) =>

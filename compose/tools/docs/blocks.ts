@@ -86,9 +86,7 @@ export function gist(output: string): string {
           /(\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\d\.\d{3}|took \d+|\b\d{13}\b/g,
           "TIME",
         )
-        .replace(/([\da-f]{8}(-[\da-f]{4}){3})?-[\da-f]{12}/g, "ID")
-        // In a timeline, lengths are times too.
-        .replace(/^( +\d+s)+$|[ ·]+(?=[●RDN])|(?<=[~=])[~=]+/g, ""),
+        .replace(/([\da-f]{8}(-[\da-f]{4}){3})?-[\da-f]{12}/g, "ID"),
     );
   }
   return greetings.flat().join("\n");

@@ -4,13 +4,17 @@
 
 import { play, setScene, type Stage } from "../../demo/play.ts";
 import { type Line, Script } from "../../demo/script.ts";
-import { eventsIn, type Sample } from "../../demo/story.ts";
-import { timeline } from "../../demo/timeline.ts";
+import { type Event, eventsIn, type Sample } from "../../demo/story.ts";
 
-const played = new Map<string, Promise<Record<string, string>>>();
+interface Run {
+  outputs: Record<string, string>;
+  events: Event[];
+}
+
+const runs = new Map<string, Promise<Run>>();
 const printed = (lines: Line[]): string => lines.map((l) => l.raw).join("\n");
 
-/** `name` is a task with its flags, or a sample and ":timeline". */
+/** `name` is a task with its flags. */
 export async function outputOf(name: string): Promise<string> {
   if (name.startsWith("recipe:")) {
     const script = Script.task(name, []);
@@ -18,17 +22,24 @@ export async function outputOf(name: string): Promise<string> {
     return printed(script.lines);
   }
   const [stage, sample, part] = name.split(":");
-  const key = `${stage}:${sample}`;
-  if (!played.has(key)) played.set(key, run(stage as Stage, sample as Sample));
-  const output = (await played.get(key))![part];
+  const output =
+    (await runOnce(stage as Stage, sample as Sample)).outputs[part];
   if (output === undefined) throw new Error(`no such output: ${name}`);
   return output;
 }
 
-async function run(
-  stage: Stage,
-  sample: Sample,
-): Promise<Record<string, string>> {
+/** What the sender did, and then what the receiver did. */
+export async function eventsOf(stage: Stage, sample: Sample): Promise<Event[]> {
+  return (await runOnce(stage, sample)).events;
+}
+
+function runOnce(stage: Stage, sample: Sample): Promise<Run> {
+  const key = `${stage}:${sample}`;
+  if (!runs.has(key)) runs.set(key, run(stage, sample));
+  return runs.get(key)!;
+}
+
+async function run(stage: Stage, sample: Sample): Promise<Run> {
   await using scene = await setScene(stage, sample);
   const transcript = await play(scene, sample);
   const parts: Record<string, Line[]> = { ...transcript };
@@ -44,8 +55,5 @@ async function run(
     [part, lines],
   ) => [part, printed(lines).replaceAll(scene.topic, `greeting.${sample}`)]);
   const events = [transcript.send, transcript.receive].flatMap(eventsIn);
-  return {
-    ...Object.fromEntries(outputs),
-    timeline: timeline(events).join("\n"),
-  };
+  return { outputs: Object.fromEntries(outputs), events };
 }
