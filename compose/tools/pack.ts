@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // Builds the npm tarball. `deno pack` does the compiling, and this adds what it
-// leaves out: the command, exact versions, and types for older resolvers.
+// leaves out: the command, exact versions, types for older resolvers, and the
+// pages' pictures.
 
 import { cpSync, readFileSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
@@ -11,6 +12,7 @@ import { readArguments, trimmed } from "../../lib/service/command/flags.ts";
 import { run } from "../../lib/service/command/run.ts";
 import { execute } from "../brokers/processes.ts";
 import { ROOT } from "../paths.ts";
+import { mendLinks } from "./docs/links.ts";
 
 const USAGE = "deno task pack --output FILE";
 const COMMAND = "lib/service/command/main";
@@ -36,6 +38,7 @@ await run(async () => {
   try {
     await compile(scratch);
     complete(join(scratch, "package"));
+    mendLinks(join(scratch, "package"));
     await execute(["tar", "-czf", "done.tgz", "package"], { cwd: scratch });
     cpSync(join(scratch, "done.tgz"), output);
   } finally {
