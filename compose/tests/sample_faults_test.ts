@@ -59,7 +59,8 @@ testOn(
   "a deleted DLQ or wait queue is made again",
   async (place) => {
     place.delaysUsed.add(20);
-    const receive = place.task("defer:receive", "--delays", "20");
+    const flags = ["--delays", "20", "--failures", "9"];
+    const receive = place.task("defer:receive", ...flags);
     await receive.prints(/^waiting/);
     for (const [i, queue] of ["retry.20", "dlq"].entries()) {
       await DELETE.rabbitmq(place, `${place.topic}.${queue}`);
