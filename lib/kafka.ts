@@ -53,7 +53,7 @@ export async function* withHeartbeats(
     // A heartbeat throws when we must rejoin the group. Between two records,
     // that error ends the batch, and kafkajs rejoins.
     await heartbeat();
-    // While a handler runs, we ignore the error, so that the handler can finish.
+    // In mid-record we ignore such an error, so that the handler can finish.
     const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
     try {
       yield record;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// Rewrites the excerpts and the output in every README, and redraws the picture.
+// Rewrites every README's excerpts and output, and redraws the picture.
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";

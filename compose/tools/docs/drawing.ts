@@ -28,7 +28,7 @@ const HEIGHT = AXIS_Y + 43;
 
 type Scale = (ms: number) => number;
 
-/** The SVG also holds `runs`, unseen, so that it can be checked against others. */
+/** The SVG also holds `runs`, unseen, for checking against a later run. */
 export function draw(runs: Runs): string {
   const times = Object.values(runs).flat().map(({ at }) => at);
   const seconds = Math.ceil(Math.max(...times) / 1000);
