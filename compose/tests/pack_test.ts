@@ -25,9 +25,9 @@ Deno.test("the tarball's pages have no broken picture or link", async () => {
       assert(existsSync(join(cwd, dirname(file), path)), `${file}: ${path}`);
     }
   }
-  assertEquals(packed(PICTURE), read(PICTURE));
+  assertEquals(packed("timelines.svg"), read(PICTURE));
   const front = packed("README.md");
-  assert(front.includes(`](${PICTURE})`));
+  assert(front.includes("](timelines.svg)"));
   assert(front.includes("[a package](lib/service/README.md)"));
   assert(front.includes("\nkafka/defer/receive.ts:"));
 });

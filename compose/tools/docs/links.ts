@@ -9,20 +9,22 @@ import {
   readFileSync,
   writeFileSync,
 } from "node:fs";
-import { dirname, join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import { ROOT } from "../../paths.ts";
 
 /** A picture or a link to one of our files: its "!", its words and its path. */
 const LINK = /(!?)\[([^\]]*)\]\((?!https:)([^)#]+)[^)]*\)/g;
 
-/** Copies in each picture, and turns a link to a missing file into its words. */
+/** Puts each picture beside its page. A link to a missing file becomes text. */
 export function mendLinks(folder: string): void {
   for (const file of globSync("**/*.md", { cwd: folder })) {
     const page = readFileSync(join(folder, file), "utf8");
     const mended = page.replace(LINK, (link, isPicture, words, path) => {
       const target = join(dirname(file), path);
-      if (isPicture) cpSync(join(ROOT, target), join(folder, target));
-      return existsSync(join(folder, target)) ? link : words;
+      if (existsSync(join(folder, target))) return link;
+      if (!isPicture) return words;
+      cpSync(join(ROOT, target), join(folder, dirname(file), basename(path)));
+      return `![${words}](${basename(path)})`;
     });
     writeFileSync(join(folder, file), mended);
   }
