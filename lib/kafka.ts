@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // The Kafka samples' chores, in four parts: the clients, records, topics, and
-// two fixes to kafkajs. The confirm, the ack, the pause and the heartbeat are
-// in each receive.ts.
+// two fixes to kafkajs. The confirm, the ack and the pause are in each
+// receive.ts.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type {
@@ -44,14 +44,33 @@ export function logOutages(
   });
 }
 
+/** Yields each record, and sends heartbeats until the loop is done with it. */
+export async function* withHeartbeats(
+  records: KafkaMessage[],
+  heartbeat: () => Promise<void>,
+): AsyncGenerator<KafkaMessage> {
+  for (const record of records) {
+    // A heartbeat throws when we must rejoin the group. Between two records,
+    // that error ends the batch, and kafkajs rejoins.
+    await heartbeat();
+    // In mid-record we ignore such an error, so that the handler can finish.
+    const beating = setInterval(() => heartbeat().catch(() => {}), 1000);
+    try {
+      yield record;
+    } finally {
+      clearInterval(beating);
+    }
+  }
+}
+
 // 2. Records.
 
-/** A record's id, body and headers, for the pump. */
+/** What the pump needs to know of a record. Call it once for each delivery. */
 export function fromRecord(
   source: string,
   { topic, partition }: Batch,
   record: KafkaMessage,
-): Pick<Delivery, "id" | "body" | "headers"> {
+): Pick<Delivery, "id" | "body" | "headers" | "redeliveries"> {
   const headers: Headers = { ...record.headers };
   // If the sender gave it no id, its position serves, and a copy keeps that.
   if (String(headers.MessageId ?? "") === "") {
@@ -66,7 +85,19 @@ export function fromRecord(
     headers.HandledCount = 0;
     delete headers.ReplayCount;
   }
-  return { id: String(headers.MessageId), body: record.value, headers };
+  const id = String(headers.MessageId);
+  const redeliveries = countRedeliveries(`${topic}-${partition}`, record);
+  return { id, body: record.value, headers, redeliveries };
+}
+
+// Kafka doesn't count redeliveries, so we note each partition's last record.
+// This serves one receiver in a process, and starts again at a restart.
+const lastSeen = new Map<string, { offset: string; count: number }>();
+function countRedeliveries(partition: string, record: KafkaMessage): number {
+  const last = lastSeen.get(partition);
+  const count = last?.offset === record.offset ? last.count + 1 : 0;
+  lastSeen.set(partition, { offset: record.offset, count });
+  return count;
 }
 
 /** Headers as kafkajs can write them: for each name, a list of text or bytes. */
@@ -84,17 +115,6 @@ function writable(value: unknown): Uint8Array | string {
   return value instanceof Uint8Array ? value : String(value ?? "");
 }
 
-/** Kafka doesn't count redeliveries, so this notes each partition's last record. */
-export function redeliveryCounter(): (b: Batch, r: KafkaMessage) => number {
-  const lastSeen = new Map<string, { offset: string; count: number }>();
-  return ({ topic, partition }, { offset }) => {
-    const last = lastSeen.get(`${topic}-${partition}`);
-    const count = last?.offset === offset ? last.count + 1 : 0;
-    lastSeen.set(`${topic}-${partition}`, { offset, count });
-    return count;
-  };
-}
-
 // 3. Topics. A copy must be as safe in its topic as the original was.
 
 export type Settings = Record<string, string | number>;
@@ -108,22 +128,34 @@ const KEEP_EVERYTHING: Settings = {
   "retention.bytes": -1,
 };
 
-/** Creates those that are missing, and refuses any that `checkSafe` does. */
+/**
+ * Creates the source and a receiver's own topics where they are missing, and
+ * refuses any that `checkSafe` does. Resolves with the topics to read.
+ */
 export async function createTopics(
   kafka: Kafka,
   source: string,
-  dlq?: string,
-  ...waitTopics: string[]
-): Promise<void> {
-  for (const name of waitTopics) {
-    const delay = delayOf(name);
-    if (!name.endsWith(`.retry.${delay}`) || delay > LARGEST_INT) {
-      const rule = "a delay must be a whole number of ms, below 2^31";
-      throw new Error(`${name} can't be a wait topic: ${rule}`);
-    }
+  receiver?: { groupId: string; dlq: string; waitTopics?: string[] },
+): Promise<string[]> {
+  if (!receiver) {
+    await withAdmin(kafka, (admin) => declare(admin, source, []));
+    return [source];
   }
-  const copies = dlq ? [dlq, ...waitTopics] : [];
-  await withAdmin(kafka, (admin) => declare(admin, source, copies));
+  const { groupId, dlq, waitTopics = [] } = receiver;
+  waitTopics.forEach(checkDelay);
+  // A replay can't put dead letters in the source, which other groups may read.
+  // So `pump-dlq` sends them to this group's wait topic for a delay of 0.
+  const retries = [`${groupId}.retry.0`, ...waitTopics];
+  await withAdmin(kafka, (admin) => declare(admin, source, [dlq, ...retries]));
+  return [source, ...retries];
+}
+
+function checkDelay(waitTopic: string): void {
+  const delay = delayOf(waitTopic);
+  if (!waitTopic.endsWith(`.retry.${delay}`) || delay > LARGEST_INT) {
+    const rule = "a delay must be a whole number of ms, below 2^31";
+    throw new Error(`${waitTopic} can't be a wait topic: ${rule}`);
+  }
 }
 
 /** The delay that a wait topic is named for, and 0 for any other topic. */

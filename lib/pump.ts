@@ -189,7 +189,8 @@ export async function pump<T>(
     return ack();
   }
 
-  // A copy counts its deferrals in `HandledCount`, which survives a restart.
+  // `HandledCount` rises with each copy, for a defer or a reject. A replay from
+  // the DLQ removes it, so in a message that we receive it counts deferrals.
   function headersOfCopy(): Headers {
     return { ...headers, OriginalTopic: topic, HandledCount: deferrals + 1 };
   }
@@ -238,7 +239,7 @@ export type Wrapper = <T>(handler: Handler<T>) => Handler<T>;
 export interface Message<T> {
   id: string;
   body: T;
-  attempt: number; // It starts at 1.
+  attempt: number; // 1 + deferrals + redeliveries since the last deferral.
   envelope: { headers: Headers }; // What came with the body.
 }
 
