@@ -90,7 +90,7 @@ async function feed<T>(
   const unsettled = new Set<number>();
   let last = 0;
 
-  const jobFor = (seq: number): Job => async (redeliveries, signal) => {
+  const jobFor = (seq: number): Job => async (redeliveries, signal, wait) => {
     if (!lease.isActive()) return false;
     const stored = store.read(seq);
     if (!stored) return unsettled.delete(seq);
@@ -101,6 +101,7 @@ async function feed<T>(
       envelope,
       handledCount: own ? countIn(envelope.headers.HandledCount) : 0,
       redeliveries,
+      wait,
       origin: own ? undefined : { ReplayCount: undefined },
       ack() {
         store.remove(seq);

@@ -59,7 +59,13 @@ async function receive<T>(
     signal: AbortSignal,
   ): Promise<void> => unlessStalled(kafka.produce(to, copy, topic), signal);
 
-  const handle: Reading["handle"] = (from, record, redeliveries, signal) => {
+  const handle: Reading["handle"] = (
+    from,
+    record,
+    redeliveries,
+    signal,
+    wait,
+  ) => {
     const isCopy = from.topic !== topic;
     const { envelope, handledCount, origin } = fromRecord(from, record, isCopy);
     return receiver.deliver({
@@ -67,6 +73,7 @@ async function receive<T>(
       handledCount,
       redeliveries,
       origin,
+      wait,
       // Kafka keeps one offset for a partition. The consumer commits it as far
       // as records are settled, and runs an unsettled one again after a pause.
       ack: noop,

@@ -56,12 +56,13 @@ async function receive<T>(
   const dlq = deadLetterQueue(topic);
   const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
 
-  const handle: Reading["handle"] = (arrival, ack, signal) =>
+  const handle: Reading["handle"] = (arrival, ack, signal, wait) =>
     receiver.deliver({
       envelope: arrival.envelope,
       handledCount: arrival.handledCount,
       redeliveries: arrival.redeliveries,
       origin: arrival.origin,
+      wait,
       ack,
       // No nack: the consumer keeps it, and runs it again after the pause.
       dontAck: noop,

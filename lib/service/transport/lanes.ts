@@ -13,7 +13,13 @@ import type { Stragglers } from "./stragglers.ts";
 export type Job = (
   redeliveries: number,
   signal: AbortSignal,
+  wait: Wait,
 ) => Promise<boolean>;
+
+/** A job that was only out of turn sets `turn`, which ends its pause early. */
+export interface Wait {
+  turn?: Promise<void>;
+}
 
 export interface LanesOptions {
   concurrency: number;
@@ -22,7 +28,7 @@ export interface LanesOptions {
   stragglers: Stragglers;
 }
 
-interface Lane {
+interface Lane extends Wait {
   name: string | undefined;
   /** A straggler's lane has none of its own. */
   job: Job | undefined;
@@ -136,11 +142,12 @@ export class Lanes {
     try {
       for (let lane: Lane | undefined = first; lane && !this.#closing;) {
         worker.name = lane.name;
-        const settled = await lane.job!(lane.redeliveries, signal);
+        const settled = await lane.job!(lane.redeliveries, signal, lane);
         worker.name = undefined;
         if (settled) this.#session.progressed = true;
         if (this.#closing) break;
-        this.#schedule.finished(lane, settled);
+        // A job that was out of turn tried nothing, so it spends no ration.
+        this.#schedule.finished(lane, settled || lane.turn !== undefined);
         if (settled) this.#moveOn(lane);
         else this.#hold(lane);
         // Handlers that never wait would starve heartbeats, commits and Ctrl-C.
@@ -169,11 +176,15 @@ export class Lanes {
 
   #hold(lane: Lane): void {
     lane.redeliveries++;
-    const timer = setTimeout(() => {
-      this.#pausing.delete(timer);
+    const endPause = (): void => {
+      if (!this.#pausing.delete(timer)) return;
+      clearTimeout(timer);
       this.#schedule.push(lane, true);
       this.#startWorkers();
-    }, this.#options.pause);
+    };
+    const timer = setTimeout(endPause, this.#options.pause);
     this.#pausing.add(timer);
+    lane.turn?.then(endPause);
+    lane.turn = undefined;
   }
 }

@@ -7,8 +7,9 @@ import { type Delivery, pump, type PumpOptions } from "../pump.ts";
 import { textOf } from "../report.ts";
 import { CalmLog } from "./calm-log.ts";
 import { MAX_DELAY, type State } from "./contract.ts";
-import { Lanes } from "./lanes.ts";
+import { Lanes, type Wait } from "./lanes.ts";
 import type { Checked } from "./options.ts";
+import { OutOfTurn } from "./out-of-turn.ts";
 import { type Broker, type Session, stayConnected } from "./session.ts";
 import { Stragglers } from "./stragglers.ts";
 
@@ -80,7 +81,10 @@ export class Receiver<T> {
   }
 
   /** Resolves with false if the message was not acked, and must come again. */
-  async deliver(delivery: Delivery, signal: AbortSignal): Promise<boolean> {
+  async deliver(
+    delivery: Delivery & { wait: Wait },
+    signal: AbortSignal,
+  ): Promise<boolean> {
     const { topic, onOutcome } = this.subscription;
     if (signal !== this.#options.signal) {
       this.#options = { ...this.#options, signal };
@@ -89,6 +93,9 @@ export class Receiver<T> {
     const result = await pump(delivery, this.#options);
     const settled = result.outcome !== "not acked";
     if (settled) this.#calm.onSettled();
+    else if (result.error instanceof OutOfTurn) {
+      delivery.wait.turn = result.error.turn;
+    }
     if (onOutcome) {
       const { envelope: { id }, handledCount, redeliveries } = delivery;
       const attempt = 1 + handledCount + redeliveries;

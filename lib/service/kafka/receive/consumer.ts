@@ -143,9 +143,15 @@ export class GroupConsumer implements Member {
     const partition: Partition = new Partition(commits, delay, (record) => {
       // One at a time, a whole partition keeps its order. Otherwise a key does.
       const lane = concurrency === 1 ? name : record.keyText();
-      this.#lanes!.add(lane, async (redeliveries, signal) => {
+      this.#lanes!.add(lane, async (redeliveries, signal, wait) => {
         if (membership.isOverdue && !await membership.catchUp()) return false;
-        const settled = await handle(partition, record, redeliveries, signal);
+        const settled = await handle(
+          partition,
+          record,
+          redeliveries,
+          signal,
+          wait,
+        );
         if (settled) partition.settle(record);
         return settled;
       }, retry);

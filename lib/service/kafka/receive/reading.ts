@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import type { Log } from "../../pump.ts";
-import type { Lanes } from "../../transport/lanes.ts";
+import type { Lanes, Wait } from "../../transport/lanes.ts";
 import type { Session } from "../../transport/session.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
 import type { TopicPartition } from "../client/log.ts";
@@ -21,6 +21,7 @@ export interface Reading {
     record: FetchedRecord,
     redeliveries: number,
     signal: AbortSignal,
+    wait: Wait,
   ): Promise<boolean>;
   /**
    * For each partition that we have let go, the offset of the group's commit,

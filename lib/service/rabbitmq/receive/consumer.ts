@@ -12,7 +12,7 @@ import { setImmediate } from "node:timers";
 import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../../envelope.ts";
 import { errorText, type Log } from "../../report.ts";
-import type { Lanes } from "../../transport/lanes.ts";
+import type { Lanes, Wait } from "../../transport/lanes.ts";
 import { noop, type Session, sleep, within } from "../../transport/session.ts";
 import { Acks } from "./acks.ts";
 import { STALL_MS } from "../client/connection.ts";
@@ -38,6 +38,7 @@ export interface Reading {
     arrival: Arrival,
     ack: () => void,
     signal: AbortSignal,
+    wait: Wait,
   ): Promise<boolean>;
 }
 
@@ -197,10 +198,10 @@ export class QueueConsumer {
       else if (isFirst) setImmediate(this.#sendAcks);
     };
     this.#waiting.add(message);
-    this.#reading.lanes.add(undefined, async (redeliveries, signal) => {
+    this.#reading.lanes.add(undefined, async (redeliveries, signal, wait) => {
       this.#waiting.delete(message);
       arrival.redeliveries = redeliveries;
-      const settled = await this.#reading.handle(arrival, ack, signal);
+      const settled = await this.#reading.handle(arrival, ack, signal, wait);
       if (!settled) this.#waiting.add(message);
       return settled;
     });
