@@ -2,7 +2,8 @@
 
 // Keeps one key's messages in order when the receiver runs several at once.
 
-import { actionOf, DontAckAction } from "../pump.ts";
+import { actionOf } from "../pump.ts";
+import { OutOfTurn } from "../transport/out-of-turn.ts";
 import { identityOf, type Parkable } from "./parking.ts";
 
 /** A message that was not acked. Its times are counts of calls to the gate. */
@@ -11,6 +12,8 @@ interface Unacked {
   turnedAway: number;
   /** When it last checked that those ahead of it still come. */
   checkedAt: number;
+  /** Tells the receiver that it is now first, and need not wait out a pause. */
+  call?: () => void;
 }
 
 /**
@@ -46,8 +49,12 @@ export class KeyGate {
     message: Parkable,
     step: () => Promise<void>,
   ): Promise<void> {
-    if (this.#lines.has(key) && !this.#isFirst(key, message)) {
-      throw new DontAckAction("an earlier message with its key is not acked");
+    const own = this.#lines.has(key) && this.#join(key, message);
+    if (own && !this.#isFirst(key, own)) {
+      // It can't wait here: those that did could take every handler, and leave
+      // none for the message that they wait for.
+      const turn = new Promise<void>((resolve) => own.call = resolve);
+      throw new OutOfTurn("an earlier message with its key is not acked", turn);
     }
     try {
       await step();
@@ -59,8 +66,7 @@ export class KeyGate {
     this.#leave(key, message);
   }
 
-  #isFirst(key: string, message: Parkable): boolean {
-    const own = this.#join(key, message);
+  #isFirst(key: string, own: Unacked): boolean {
     const line = this.#lines.get(key)!;
     const isFirst = (): boolean => line.values().next().value === own;
     if (isFirst()) return true;
@@ -90,5 +96,6 @@ export class KeyGate {
     const line = this.#lines.get(key);
     line?.delete(identityOf(message));
     if (line?.size === 0) this.#lines.delete(key);
+    line?.values().next().value?.call?.();
   }
 }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT
 
-// inOrder, when a message that was not acked has duplicates, or never comes again.
+// inOrder, when a message is not acked: others wait behind it, it has
+// duplicates, or it never comes again.
 
 import { Buffer } from "node:buffer";
 import { assertEquals } from "@std/assert";
 import { DontAckAction } from "../pump.ts";
 import { inOrder } from "../recipes/in-order.ts";
+import { OutOfTurn } from "../transport/out-of-turn.ts";
 import { cuttable } from "./cuttable.ts";
 import { memoryLog, text } from "../../../compose/harness/fakes.ts";
 import {
@@ -13,9 +15,10 @@ import {
   range,
   sleep,
   testOn,
+  TRANSPORTS,
   until,
 } from "../../../compose/harness/place.ts";
-import { rawRabbit } from "../../../compose/harness/raw.ts";
+import { rawKafka, rawRabbit } from "../../../compose/harness/raw.ts";
 
 /** Every message has one key. `isDown` says when the handler doesn't ack. */
 function lamp(place, isDown, more) {
@@ -33,6 +36,65 @@ function lamp(place, isDown, more) {
   place.stack.defer(handler.close);
   return { handler, handled };
 }
+
+const NEVER = 3_600_000;
+const byKey = (bodies) => Object.groupBy(bodies, (body) => body[0]);
+
+/** Fifteen messages for each of five keys, which only their bodies tell. */
+async function fiveKeys(place, isDown) {
+  if (place.transport === "kafka") {
+    await (await rawKafka(place)).create(place.topic, {}, { numPartitions: 1 });
+  }
+  const bodies = range(75).map((n) => `${n % 5}.${n}`);
+  for (const body of bodies) await place.broker.send(place.topic, { body });
+  return { bodies, ...lamp(place, isDown, { key: ({ body }) => body[0] }) };
+}
+
+testOn(
+  TRANSPORTS,
+  "in-order: those behind a don't-ack wait for it, and for no pause",
+  async (place) => {
+    // No pause ever ends. The first message alone comes again, at the cure, and
+    // is then out of turn more often than the ration of repeats would allow.
+    const cure = Promise.withResolvers();
+    let failures = 15;
+    const { bodies, handler, handled } = await fiveKeys(place, (body) => {
+      if (body !== "1.1" || failures-- === 0) return false;
+      throw new OutOfTurn("down", cure.promise);
+    });
+    const receiver = await place.listen(handler, {
+      concurrency: 10,
+      pause: NEVER,
+    });
+    await until("the other keys", () => handled.length === 60);
+    await receiver.sees(75);
+    assertEquals(byKey(handled)[1], undefined);
+    cure.resolve();
+    await until("all", () => handled.length === 75);
+    assertEquals(byKey(handled), byKey(bodies));
+    assertEquals(receiver.seen.length, 75 + 15 + 14);
+  },
+);
+
+testOn(
+  TRANSPORTS,
+  "in-order: a stop waits for no line, and loses none of it",
+  async (place) => {
+    let down = true;
+    const { bodies, handler, handled } = await fiveKeys(
+      place,
+      (body) => down && body === "1.1",
+    );
+    const options = { concurrency: 10, pause: NEVER, grace: NEVER };
+    const first = await place.listen(handler, options);
+    await until("the other keys", () => handled.length === 60);
+    await first.stop();
+    down = false;
+    await place.listen(handler, options);
+    await until("all", () => handled.length >= 75);
+    assertEquals(byKey(handled), byKey(bodies));
+  },
+);
 
 testOn(
   BROKERS,
