@@ -71,7 +71,10 @@ export const FLAGS: Record<keyof Flags, Flag> = {
     meaning: "replay with --id: send this body in place of the letter's",
     read: trimmed,
   },
-  all: { usage: "--all", meaning: "purge: discard every letter" },
+  all: {
+    usage: "--all",
+    meaning: "purge: every letter, or every group that --error finds",
+  },
   config: {
     usage: "--config FILE",
     meaning: "connect's options, as JSON or as a module's default export",

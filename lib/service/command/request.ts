@@ -48,7 +48,7 @@ function oneOf<T extends string>(
 }
 
 function checkFlags(request: Request): void {
-  const { broker, verb, id, all } = request;
+  const { broker, verb, id, error, all } = request;
   function only(flag: keyof Flags, fits: boolean, what: string): void {
     if (request[flag] && !fits) {
       throw new UsageError(`--${flag} is for ${what}`);
@@ -63,7 +63,8 @@ function checkFlags(request: Request): void {
   );
   only("body", verb === "replay" && id !== undefined, "replay with --id");
   const filtered = onlyOf(request).length > 0;
-  only("all", verb === "purge" && !filtered, "purge with no filter");
+  const mayTakeAll = verb === "purge" && (!filtered || error !== undefined);
+  only("all", mayTakeAll, "purge with no filter, or with --error");
   if (verb === "purge" && !filtered && !all) {
     throw new UsageError(
       "purge needs --id, --reason, --error or --limit; or --all, for every letter",

@@ -45,6 +45,8 @@ Deno.test("a slip is refused by name, and never widens a request", () => {
     "kafka purge t --all=false": "or --all",
     "kafka purge t --all=yes": "--all takes no value",
     "kafka purge t --all --id x": "--all is for purge with no filter",
+    "kafka purge t --all --reason expired": "no filter, or with --error",
+    "kafka replay t --all --error x": "--all is for purge",
     "kafka replay t --all": "--all is for purge",
     "kafka purge t --id": "--id needs a value",
     "kafka purge t --id --all": "--id needs a value",

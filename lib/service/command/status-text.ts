@@ -8,7 +8,7 @@ import type { Counts, LetterGroup, Status } from "../transport/contract.ts";
 const GROUPS_SHOWN = 20;
 const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 };
 
-const counted = (count: number): string => count.toLocaleString("en");
+export const counted = (count: number): string => count.toLocaleString("en");
 const row = (count: number, text: string): string =>
   `${counted(count).padStart(9)}  ${text}`;
 
@@ -19,22 +19,34 @@ export interface Names {
 }
 
 /** It takes the bare counts too, for when the letters could not be read. */
-export function statusText(status: Counts | Status, names: Names): string {
+export function statusText(
+  status: Counts | Status,
+  names: Names,
+  matches?: string,
+): string {
   const { waiting, delaysGuessed, letters } = status;
   const groups = "groups" in status ? status.groups : [];
   const total = waiting.reduce((sum, { count }) => sum + count, 0);
   const guess = delaysGuessed ? " (delays guessed: see --delays)" : "";
   const inDlq = letters === undefined ? "unknown" : counted(letters);
-  const unshown = groups.length - GROUPS_SHOWN;
   return [
     backlogLine(status, names),
     `Receivers: ${counted(status.source.receivers)}`,
     `Waiting for a retry: ${counted(total)}${guess}`,
     ...waiting.map(({ delay, count }) => row(count, waitText(delay))),
-    `Dead letters: ${inDlq} (in ${names.dlq})`,
-    ...groups.slice(0, GROUPS_SHOWN).flatMap(groupLines),
-    ...unshown > 0 ? [`and ${unshown} smaller groups, which --json shows`] : [],
+    `Dead letters: ${matches ?? inDlq} (in ${names.dlq})`,
+    ...groupsText(groups),
   ].map(plainText).join("\n");
+}
+
+export function groupsText(groups: LetterGroup[]): string[] {
+  const unshown = groups.length - GROUPS_SHOWN;
+  return [
+    ...groups.slice(0, GROUPS_SHOWN).flatMap(groupLines),
+    ...unshown > 0
+      ? [`and ${unshown} smaller groups, which status --json shows`]
+      : [],
+  ];
 }
 
 function backlogLine({ source }: Counts, { broker, topic }: Names): string {

@@ -45,6 +45,7 @@ function operate(
     purge: { usage: "--purge", meaning: "discard the letters, and exit" },
     json: { usage: "--json", meaning: "print the letters as JSON, and exit" },
     ...{ id, reason, error, limit },
+    all: { usage: "--all", meaning: "purge every group that --error finds" },
     ...broker === "kafka" && { group },
     help,
   };
@@ -57,7 +58,7 @@ function operate(
     if (verbs.length > 1) {
       throw new UsageError("choose --replay or --purge or --json");
     }
-    const all = purge && onlyOf(rest).length === 0;
+    const all = rest.all || purge && onlyOf(rest).length === 0;
     const asked = [broker, verbs[0] ?? "watch", topic, ...words];
     await carryOut(requestOf(asked, { ...rest, all }), signal).catch(withHint);
   });

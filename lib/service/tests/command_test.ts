@@ -96,7 +96,8 @@ testOn(
     );
     assertEquals(listed.map((line) => JSON.parse(line).id), ["m0", "m2"]);
     const watched = await ok("watch", "--error", "stock", "--limit", "1");
-    assertMatch(watched.at(-1), /^dead letter m3 stock 3 /);
+    assertMatch(watched.at(-2), /^dead letter m3 stock 3 /);
+    assertEquals(watched.at(-1), "1 of 3 matched so far");
 
     const mended = await fileWith(place, "mended body.json", "stock ✓\r\n");
     assertMatch(
@@ -124,6 +125,102 @@ testOn(
     assertEquals(await ok("list"), [
       `listed 0 from ${name.group ?? place.topic}.dlq`,
     ]);
+  },
+);
+
+/** Two letters of "bad order", and five whose error begins in the same way. */
+async function badOrders(place) {
+  const RejectionReason = "DeliveryError";
+  await place.fill(2, { RejectionReason, RejectionMessage: "bad order" });
+  const RejectionMessage = "bad order: prices timed out";
+  await place.fill(5, { RejectionReason, RejectionMessage });
+}
+
+testOn(
+  BROKERS,
+  "a filter says how many matched, of how many",
+  async (place) => {
+    await badOrders(place);
+    const dlq = `${place.topic}.dlq`;
+    async function says(args, ...wanted) {
+      const { lines, output } = await command(place, args.split(" "));
+      for (const line of wanted) assert(lines.includes(line), output);
+    }
+    await says(
+      "status --error nowhere",
+      `Dead letters: 0 of 7 matched (in ${dlq})`,
+    );
+    await says("status --limit 1", `Dead letters: 7 of 7 matched (in ${dlq})`);
+    await says(
+      "list --error prices --limit 1",
+      `listed 1 from ${dlq}`,
+      "5 of 7 matched",
+    );
+    await says(
+      "purge --error nowhere",
+      `purged 0 from ${dlq}`,
+      "0 of 7 matched",
+    );
+    await says(
+      "purge --id 9",
+      `no dead letter in ${dlq} has the id 9: 0 of 7 matched`,
+    );
+    const json = await command(place, ["status", "--json", "--id", "1"]);
+    const { letters, matched, total } = JSON.parse(json.output);
+    assertEquals([letters, matched, total], [2, 2, 7]);
+
+    const watch = start(place, ["watch", "--reason", "Unacceptable"]);
+    await watch.prints(/^0 of 7 matched so far$/);
+    assertEquals(await watch.stop(), 0);
+
+    const body = await fileWith(place, "body", "mended");
+    await says(
+      `replay --id 1 --body ${body}`,
+      `replayed 1 from ${dlq}`,
+      "2 of 7 matched",
+    );
+    // A letter that a replay leaves in place uses none of the limit.
+    await place.fill(1, { RejectionMessage: "rare", ReplayCount: 5 });
+    await place.fill(2, { RejectionMessage: "rare" });
+    await says(
+      "replay --error rare --limit 1",
+      `replayed 1 from ${dlq}`,
+      "3 of 9 matched",
+    );
+  },
+);
+
+testOn(
+  BROKERS,
+  "purge --error takes several groups only with --all",
+  async (place) => {
+    await badOrders(place);
+    const left = async () => (await place.dlq().status()).letters;
+    const purge = (...flags) => command(place, ["purge", "--error", ...flags]);
+    for (const more of [[], ["--limit", "1"]]) {
+      const { code, lines } = await purge("DeliveryError: bad order", ...more);
+      assertEquals([code, await left()], [1, 7]);
+      assertEquals(lines.toSorted().slice(0, 2), [
+        "        2  DeliveryError: bad order",
+        "        5  DeliveryError: bad order: prices timed out",
+      ]);
+      assertMatch(
+        lines.join("\n"),
+        /^purged nothing, as 7 of 7 matched in 2 groups.*--all$/m,
+      );
+    }
+    assertEquals((await purge("        2  DeliveryError: bad order")).lines, [
+      `purged 2 from ${place.topic}.dlq`,
+      "2 of 7 matched",
+    ]);
+
+    // A sample's task obeys the same rule.
+    await place.fill(1, { RejectionMessage: "a bad order again" });
+    await place.fill(1, { RejectionMessage: "another error" });
+    const task = (...more) =>
+      place.task("reject:dlq", "--purge", "--error", "bad order", ...more);
+    assertEquals([await task().exited, await left()], [1, 7]);
+    assertEquals([await task("--all").exited, await left()], [0, 1]);
   },
 );
 

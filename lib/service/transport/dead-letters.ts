@@ -19,6 +19,10 @@ import { Tally } from "./status.ts";
 
 const MAX_REPLAYS = 5;
 
+/** Whether it has been replayed so often that only its id will do so again. */
+export const needsItsId = ({ headers }: Envelope): boolean =>
+  countIn(headers.ReplayCount) >= MAX_REPLAYS;
+
 /** One walk along the letters that were there when it began, oldest first. */
 export interface Pass {
   /** How many letters it wants at most. */
@@ -125,21 +129,33 @@ const showTo =
     return "stays";
   };
 
-function passFor(only: Chosen, fateOf: (letter: Envelope) => Fate): Pass {
+interface Met {
+  letters: number;
+  /** Whether any had the id, whatever the condition made of it. */
+  id: boolean;
+}
+
+function passFor(
+  only: Chosen,
+  fateOf: (letter: Envelope) => Fate,
+): Pass & { met: Met } {
   const { id, where, onProgress } = only;
-  let seen = 0;
+  const met = { letters: 0, id: false };
   let left = only.limit ?? Infinity;
   return {
     limit: left,
     filtered: id !== undefined || where !== undefined,
     enough: () => left <= 0,
+    met,
     async choose(letter) {
       if (left <= 0) return false;
-      onProgress?.(++seen);
+      met.letters++;
+      onProgress?.(met.letters);
       // An id may be typed as it is, or as `watch` printed it.
       if (id !== undefined && plainText(id) !== plainText(letter.id)) {
         return false;
       }
+      met.id = true;
       if (where && !await where(clone(letter))) return false;
       const fate = fateOf(letter);
       if (fate !== "is passed over") left--;
@@ -154,13 +170,16 @@ async function remove(
   only: Chosen,
 ): Promise<number> {
   const { topic, dlq, log, signal } = store;
+  let chosen = 0;
 
-  function fateOf({ id, headers }: Envelope): Fate {
+  function fateOf(letter: Envelope): Fate {
+    // One only: another letter with the same id may need another body.
+    if (only.body && chosen++ > 0) return "is passed over";
     if (call === "purge" || only.id !== undefined) return "leaves";
-    const replays = countIn(headers.ReplayCount);
-    if (replays < MAX_REPLAYS) return "leaves";
+    if (!needsItsId(letter)) return "leaves";
+    const replays = countIn(letter.headers.ReplayCount);
     const remedy = "name its id to replay it again";
-    log.warn(`left ${id} in place after ${replays} replays: ${remedy}`);
+    log.warn(`left ${letter.id} in place after ${replays} replays: ${remedy}`);
     return "is passed over";
   }
 
@@ -181,8 +200,11 @@ async function remove(
     call === "replay" ? replayOf : undefined,
   );
   if (only.id !== undefined && count === 0 && !signal.aborted) {
-    const also = only.where ? " and meets the condition" : "";
-    throw new Error(`no dead letter in ${dlq} has the id ${only.id}${also}`);
+    const also = pass.met.id ? " and meets the condition" : "";
+    throw new Error(
+      `no dead letter in ${dlq} has the id ${only.id}${also}: ` +
+        `0 of ${pass.met.letters} matched`,
+    );
   }
   log.info(`${call === "replay" ? "replayed" : "purged"} ${count} from ${dlq}`);
   return count;
@@ -205,8 +227,7 @@ function checkedOnly(call: string, given: unknown[]): Chosen {
     if ("limit" in only) checkWhole("limit", only.limit!, 1);
     if (!("body" in only)) return only;
     if (!("id" in only)) throw new TypeError("body needs the id of one letter");
-    // One only: another letter with the same id may have another body.
-    return { ...only, body: bytesOf("body", only.body!), limit: 1 };
+    return { ...only, body: bytesOf("body", only.body!) };
   } catch (error) {
     const { message } = error as Error;
     throw new TypeError(`${message}. Only a bare ${call}() takes every letter`);

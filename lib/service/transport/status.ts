@@ -25,6 +25,16 @@ export const withoutNumbers = (error: string): string =>
 export const reasonOf = ({ headers }: Envelope): string =>
   asText(headers.RejectionReason ?? "(none)").slice(0, 100);
 
+const groupedErrorOf = (letter: Envelope): string =>
+  errorOf(letter).slice(0, 1100);
+
+/** Whether the letter has this group's reason and error. */
+export function isIn(group: LetterGroup, letter: Envelope): boolean {
+  const error = groupedErrorOf(letter);
+  return reasonOf(letter) === group.reason &&
+    (error === group.error || withoutNumbers(error) === group.error);
+}
+
 export class Tally {
   letters = 0;
   readonly #kinds = new Map<string, Kind>();
@@ -35,7 +45,7 @@ export class Tally {
     this.letters++;
     const { headers } = letter;
     const reason = reasonOf(letter);
-    const error = errorOf(letter).slice(0, 1100);
+    const error = groupedErrorOf(letter);
     const time = new Date(asText(headers.RejectionTimestamp ?? "")).toJSON();
     const times = time ? { first: time, last: time } : {};
     const one = { reason, error, count: 1, ...times };

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals } from "@std/assert";
-import { Tally } from "./status.ts";
+import { isIn, Tally } from "./status.ts";
 
 function groupsOf(errors: string[], times: string[] = []) {
   const tally = new Tally();
@@ -32,6 +32,19 @@ Deno.test("many that differ only in an id are one group", () => {
     "500 no order * here",
     "1 HTTP 500",
   ]);
+});
+
+Deno.test("a letter is in the group that counted it, and in no other", () => {
+  const many = Array.from({ length: 11 }, (_, n) => `no order ${n}`);
+  const errors = [...many, "HTTP 404", "HTTP 404: gone", "x".repeat(2000)];
+  for (const group of groupsOf(errors)) {
+    const members = (RejectionReason: string) =>
+      errors.filter((RejectionMessage) => {
+        const headers = { RejectionReason, RejectionMessage };
+        return isIn(group, { id: "m", body: null, headers });
+      }).length;
+    assertEquals([members("R"), members("other")], [group.count, 0]);
+  }
 });
 
 Deno.test("any number of kinds take bounded room, and hide no large group", () => {
