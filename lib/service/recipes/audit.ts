@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import { DontAckAction, type Handler } from "../pump.ts";
+import { DontAckAction, type Handler, throwIfAction } from "../actions.ts";
 import type { Sender } from "../transport/contract.ts";
 import {
   checkFunctions,
@@ -30,7 +30,7 @@ export function audit<T>(
   return async (message) => {
     const envelope = clone(message.envelope); // The handler may change its own.
     const started = performance.now();
-    await handler(message);
+    throwIfAction(await handler(message));
     const headers = {
       ...envelope.headers,
       OriginalTopic: message.topic,

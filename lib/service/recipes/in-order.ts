@@ -3,7 +3,7 @@
 // When a message fails, it and every later message with its key are parked in
 // SQLite, while other keys flow. Axon calls this a sequenced dead-letter queue.
 
-import { actionOf, DontAckAction } from "../pump.ts";
+import { actionOf, DontAckAction, throwIfAction } from "../actions.ts";
 import type {
   DeferMessageAction,
   Handler,
@@ -94,7 +94,7 @@ export function inOrder<T>(
         return log.warn(`parked ${message.id} behind an earlier message`);
       }
       try {
-        await handler(message);
+        throwIfAction(await handler(message));
       } catch (error) {
         // A deferred message would lose its place, so it is parked too.
         const parks = (actionOf(error) ?? "defer") === "defer";
@@ -137,15 +137,10 @@ export function inOrder<T>(
         const body = envelope.body
           ? await parse(clone(envelope.body), envelope)
           : await tombstone!(envelope);
-        await handler({
-          id,
-          topic,
-          body,
-          attempt: tries + 1,
-          deferrals: tries,
-          envelope,
-          signal,
-        });
+        throwIfAction(body);
+        const counts = { attempt: tries + 1, deferrals: tries };
+        const message = { id, topic, body, ...counts, envelope, signal };
+        throwIfAction(await handler(message));
       } catch (error) {
         if (isAbort(error, signal)) return;
         if (actionOf(error) !== "ack") return fail(next, error);
@@ -172,7 +167,7 @@ export function inOrder<T>(
       return;
     }
     try {
-      await giveUp?.(letter);
+      throwIfAction(await giveUp?.(letter));
     } catch (error) {
       return log.error(`${id} stays parked: ${textOf(error)}`);
     }

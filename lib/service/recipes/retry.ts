@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import { actionOf, type Handler } from "../pump.ts";
+import { actionOf, type Handler, throwIfAction } from "../actions.ts";
 import {
   checkFunctions,
   checkOptions,
@@ -30,7 +30,9 @@ export function retry<T>(
   return async (message) => {
     for (let left = attempts - 1;; left--) {
       try {
-        return await handler(message);
+        const result = await handler(message);
+        throwIfAction(result);
+        return result;
       } catch (error) {
         if (actionOf(error) || left === 0) throw error;
         // It was cut short, by a stop or a timeout, and another call would be

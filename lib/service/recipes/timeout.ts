@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import type { Handler } from "../pump.ts";
+import { type Handler, throwIfAction } from "../actions.ts";
 import {
   checkFunctions,
   checkOptions,
@@ -40,7 +40,10 @@ export function timeout<T>(
         message.signal.removeEventListener("abort", stop);
       }, ms);
       Promise.resolve().then(() => handler({ ...message, signal: own.signal }))
-        .then(resolve, reject).finally(() => {
+        .then((result) => {
+          throwIfAction(result);
+          resolve(result);
+        }).catch(reject).finally(() => {
           clearTimeout(timer);
           message.signal.removeEventListener("abort", stop);
         });
