@@ -4,7 +4,7 @@
 
 import { globSync, mkdirSync, writeFileSync } from "node:fs";
 import { stripTypeScriptTypes } from "node:module";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import config from "../../../deno.json" with { type: "json" };
 import { freePort } from "../../../compose/brokers/ports.ts";
@@ -303,17 +303,15 @@ testOn(
   async (place) => {
     await place.fill(3000);
     const cwd = join(home, "npm");
-    // npm's own way to find it, with our Node first on the PATH.
-    const list = place.stack.use(
-      new Script([
-        "--no-install",
-        "pump-dlq",
-        place.transport,
-        "list",
-        place.topic,
-        "--json",
-      ], { program: "npx", cwd }),
-    );
+    const [, form] = read("lib/service/on-call.md").match(/run `(.*?)`/);
+    const line = `${form} ${place.transport} list ${place.topic} --json`;
+    const env = { PATH: `${dirname(node20)}:${Deno.env.get("PATH")}` };
+    const listIn = (cwd) =>
+      place.stack.use(new Script(["-c", line], { program: "sh", cwd, env }));
+    // A path, so that no package manager is asked where ours isn't installed.
+    assertMatch(form, /^\.\/\S+$/);
+    assertEquals(await listIn(await place.folder()).exited, 127);
+    const list = listIn(cwd);
     assertEquals([await list.exited, list.lines.length], [0, 3000]);
   },
 );
