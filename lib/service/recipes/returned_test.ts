@@ -38,8 +38,8 @@ Deno.test("retry, timeout and audit throw a returned action, and do no more", as
       audit(handler, { sender }),
     ];
     for (const each of wrapped) {
-      const thrown = await assertRejects(async () => await each(message("m")));
-      assert(thrown === action);
+      const call = async () => await each(message("m"));
+      assert(await assertRejects(call, Error) === action);
     }
   }
   assertEquals([calls, copies], [3 * ACTIONS.length, 0]);
