@@ -19,9 +19,12 @@ import {
   newPlace,
   range,
   testOn,
+  TRANSPORTS,
   until,
 } from "../../../compose/harness/place.ts";
 import { rawKafka, rawRabbit } from "../../../compose/harness/raw.ts";
+
+const TRACES = "lib/service/tests/service/traces.ts";
 
 let home, node20;
 
@@ -42,9 +45,8 @@ Deno.test.beforeAll(async () => {
       "esbuild@0",
       "typescript@5",
       "@types/node@20",
-      "@opentelemetry/api@1",
-      "@opentelemetry/core@1",
     ],
+    ...read(TRACES).match(/(?<="npm:).+(?=")/g),
   ], {
     cwd: join(home, "npm"),
   });
@@ -204,6 +206,17 @@ Deno.test("the tarball has the package, and nothing else", () => {
     config.imports.amqplib,
     config.imports.kafkajs,
   ]);
+  // `traced` is given OpenTelemetry, and neither its code nor its types load it.
+  for (
+    const file of [
+      "package.json",
+      ...files.filter((f) => /\.[jt]s$/.test(f)),
+    ]
+  ) {
+    const code = Deno.readTextFileSync(join(dirname(manifest), file))
+      .replace(/\/\*[^]*?\*\/|'.*'/g, "");
+    assert(!code.includes("@opentelemetry"), file);
+  }
   assertEquals(
     files.filter((file) =>
       /\bscript|task|test|compose|receive\.|examples/.test(file)
@@ -327,10 +340,12 @@ Deno.test("its types resolve under node10 and under nodenext", async () => {
     import { deferMessageOnError, type Message } from "${config.name}";
     import { connect } from "${config.name}/rabbitmq";
     import type { DeadLetters, Outcome, Sender, Subscription, Transport } from "${config.name}/transport";
+    import { traced } from "${config.name}/recipes/trace";
+    import * as api from "@opentelemetry/api";
     export const subscription: Subscription<number> = {
       topic: "t",
       parse: (body) => body.length,
-      handler: deferMessageOnError(({ deferrals }: Message<number>) => deferrals),
+      handler: traced(deferMessageOnError(({ deferrals }: Message<number>) => deferrals), { api }),
       onOutcome: ({ attempt }: Outcome) => attempt,
     };
     export async function open(): Promise<[Sender, DeadLetters]> {
@@ -357,38 +372,107 @@ Deno.test("its types resolve under node10 and under nodenext", async () => {
   }
 });
 
-testOn(
-  BROKERS,
-  "the manual's carrier takes a trace through a retry",
-  async (place) => {
-    const cwd = join(home, "npm");
-    const [carrierOf] = stripTypeScriptTypes(
-      read("lib/service/recipes/examples/handlers.ts"),
-    )
-      .match(/function carrierOf[^]*?\n}/);
-    const trace = "0af7651916cd43dd8448eb211c80319c";
-    const headers = { traceparent: `00-${trace}-b7ad6b7169203331-01` };
-    await place.broker.send(place.topic, { body: "a", headers });
-    const script = place.stack.use(
-      new Script([
-        "--input-type=module",
-        "-e",
-        `
-    import { context, propagation, trace } from "@opentelemetry/api";
-    import { W3CTraceContextPropagator } from "@opentelemetry/core";
-    import { DeferMessageAction } from "@handler-throws/pump";
-    import { asText } from "@handler-throws/pump/text";
-    import { connect } from "@handler-throws/pump/${place.transport}";
-    ${carrierOf}
-    propagation.setGlobalPropagator(new W3CTraceContextPropagator());
-    const broker = await connect(${JSON.stringify(place.options)});
-    await broker.receive({ topic: "${place.topic}", parse: String, delays: [1000], handler(message) {
-      const parent = propagation.extract(context.active(), carrierOf(message));
-      console.log(trace.getSpanContext(parent)?.traceId);
-      if (message.attempt === 1) throw new DeferMessageAction();
-    } });`,
-      ], { program: node20, cwd }),
+const traceOf = (n) => `${n}`.padStart(32, "a");
+const SENDER = "b".repeat(16);
+const sendIn = (n, { broker, topic }, body) =>
+  broker.send(topic, {
+    body,
+    headers: { traceparent: `00-${traceOf(n)}-${SENDER}-01` },
+  });
+
+/** Starts service/traces.ts from the tarball. `printed` gives its JSON. */
+async function tracedService(place, runtime, instrumented) {
+  const { transport, options, topic } = place;
+  const cwd = join(home, "npm");
+  const code = stripTypeScriptTypes(read(TRACES)).replace(
+    /"npm:(.+)@[\d.]+"/g,
+    '"$1"',
+  );
+  writeFileSync(join(cwd, "traces.js"), code);
+  const node22 = join(cwd, "node_modules/node22/bin/node");
+  const [program, ...args] = runtime === "Deno"
+    ? [Deno.execPath(), "run", "-qA"]
+    : [transport === "embedded" ? node22 : node20];
+  // Node 22.16 must be the first to open the file.
+  if (transport === "embedded") await place.broker.close();
+  const plan = JSON.stringify({ transport, options, topic, instrumented });
+  const service = place.stack.use(
+    new Script([...args, "traces.js", plan], { program, cwd }),
+  );
+  await service.prints(/^waiting/);
+  if (transport === "embedded") place.broker = await place.connect();
+  const printed = (field) =>
+    service.matching(/^{/).map(({ text }) => JSON.parse(text)).filter((line) =>
+      field in line
     );
-    await script.prints(new RegExp(`^${trace}$`), 2);
-  },
-);
+  return { service, printed };
+}
+
+/** Deferred, not acked, rejected, replayed and passed on, all in one trace. */
+async function checkStory(place, { service, printed }) {
+  await sendIn(0, place, "order");
+  await service.prints(/^rejected/);
+  await place.dlq().replay();
+  const ours = () => printed("by").filter(({ by }) => by === config.name);
+  await until("five spans", () => ours().length >= 5);
+  const attempts = ours().filter(({ parent }) => parent === SENDER);
+  assertEquals(
+    attempts.map(({ attributes: all, status }) => [
+      all["pump.replays"],
+      all["pump.attempt"],
+      all["pump.action"],
+      all["error.type"],
+      status.message,
+    ]),
+    [
+      [0, 1, "defer", "TypeError", "fetch failed"],
+      [0, 2, "don't ack", "DontAckAction", "the database is down"],
+      [0, 3, "reject", "RejectMessageAction", "card declined"],
+      [1, 1, undefined, undefined, undefined],
+    ],
+  );
+  const receipts = ours().filter(({ parent }) => parent === attempts[3].spanId);
+  assertEquals([receipts.length, ours().length], [1, 5]);
+  const CONSUMER = 4;
+  for (const { name, kind, traceId, attributes } of ours()) {
+    assertEquals(
+      [name, kind, traceId, attributes["messaging.system"]],
+      [`process ${place.topic}`, CONSUMER, traceOf(0), place.transport],
+    );
+  }
+}
+
+/** Forty messages at a concurrency of 4, of which four are repeated. */
+async function checkCrowd(place, { printed }, kind, isInOwnTrace) {
+  await Promise.all(range(40).map((n) => sendIn(n, place, `${kind} ${n}`)));
+  const runs = () =>
+    printed("ranIn").filter(({ body }) =>
+      new RegExp(`^${kind} \\d`).test(body)
+    );
+  await until("44 runs", () => runs().length >= 44);
+  for (const { body, ranIn } of runs()) {
+    const trace = isInOwnTrace ? traceOf(body.split(" ")[1]) : null;
+    assertEquals(ranIn, [trace, trace], body);
+  }
+}
+
+for (const runtime of ["Node", "Deno"]) {
+  for (const instrumented of [false, true]) {
+    const stock = `the stock instrumentation ${instrumented ? "on" : "off"}`;
+    testOn(
+      instrumented ? BROKERS : TRANSPORTS,
+      `each message has its own trace under ${runtime}, with ${stock}`,
+      async (place) => {
+        const running = await tracedService(place, runtime, instrumented);
+        const [{ kafkajsIsPatched }] = running.printed("kafkajsIsPatched");
+        assertEquals(kafkajsIsPatched, instrumented);
+        await checkStory(place, running);
+        await checkCrowd(place, running, "traced", true);
+        // With no wrapper, only amqplib's instrumentation gives a handler a trace.
+        const hasStockSpan = instrumented && place.transport === "rabbitmq";
+        await checkCrowd(place, running, "bare", hasStockSpan);
+        assertEquals(await running.service.stop("SIGTERM"), 0);
+      },
+    );
+  }
+}

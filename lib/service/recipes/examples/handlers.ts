@@ -7,7 +7,6 @@ import {
   type Message,
   RejectMessageAction,
 } from "../../pump.ts";
-import { asText } from "../../text.ts";
 
 export function obeyRateLimit(response: Response): void {
   if (response.status !== 429) return;
@@ -35,14 +34,5 @@ export function refuseKillers({ envelope }: Message<unknown>): void {
   if (deliveries <= 10) return;
   throw new RejectMessageAction(
     `delivered ${deliveries} times, and never settled`,
-  );
-}
-
-export function carrierOf(
-  { envelope }: Message<unknown>,
-): Record<string, string> {
-  const headers = Object.entries(envelope.headers);
-  return Object.fromEntries(
-    headers.map(([name, value]) => [name, asText(value)]),
   );
 }
