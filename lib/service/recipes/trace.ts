@@ -83,8 +83,8 @@ export function traced<T>(
   const { context, propagation, trace } = api;
 
   return async (message) => {
-    // From the root, so that a message with no trace joins nobody else's.
     const { headers } = message.envelope;
+    // From the root, so that a message with no trace joins nobody else's.
     const sender = propagation.extract(api.ROOT_CONTEXT, headers, AS_TEXT);
     // The conventions ask for links to the sender, and to any span around us.
     const links = [sender, context.active()]
@@ -120,8 +120,7 @@ function attributesOf(
 ): Attributes {
   const { headers } = envelope;
   const isOurs = asText(headers.OriginalTopic) === topic;
-  const attributes: Attributes = {
-    "messaging.system": "embedded",
+  return {
     "messaging.operation.name": "process",
     "messaging.operation.type": "process",
     "messaging.destination.name": topic,
@@ -129,34 +128,33 @@ function attributesOf(
     "messaging.message.id": id,
     "pump.attempt": attempt,
     "pump.replays": isOurs ? countIn(headers.ReplayCount) : 0,
+    ...brokerAttributesOf(envelope, topic),
   };
-  // Only RabbitMQ counts deliveries, and only Kafka gives a timestamp.
-  if ("deliveries" in envelope) addRabbitMq(attributes, envelope, topic);
-  else if ("timestamp" in envelope) addKafka(attributes, envelope);
-  return attributes;
 }
 
-function addRabbitMq(
-  attributes: Attributes,
-  { exchange, routingKey, properties }: Envelope,
-  queue: string,
-): void {
-  const route = [exchange, routingKey, routingKey === queue ? "" : queue];
-  attributes["messaging.system"] = "rabbitmq";
-  attributes["messaging.destination.name"] = route.filter(Boolean).join(":");
-  attributes["messaging.rabbitmq.destination.routing_key"] = routingKey ||
-    undefined;
-  attributes["messaging.message.conversation_id"] = properties?.correlationId as
-    | string
-    | undefined;
-}
-
-function addKafka(attributes: Attributes, { key, body }: Envelope): void {
-  attributes["messaging.system"] = "kafka";
-  if (key && isUtf8(key)) {
-    attributes["messaging.kafka.message.key"] = asText(key);
+/** Only RabbitMQ counts deliveries, and only Kafka gives a timestamp. */
+function brokerAttributesOf(envelope: Envelope, topic: string): Attributes {
+  if ("deliveries" in envelope) {
+    const { exchange, routingKey, properties } = envelope;
+    const route = [exchange, routingKey, routingKey === topic ? "" : topic];
+    const correlationId = properties?.correlationId as string | undefined;
+    return {
+      "messaging.system": "rabbitmq",
+      "messaging.destination.name": route.filter(Boolean).join(":"),
+      "messaging.rabbitmq.destination.routing_key": routingKey || undefined,
+      "messaging.message.conversation_id": correlationId,
+    };
   }
-  if (body === null) attributes["messaging.kafka.message.tombstone"] = true;
+  if ("timestamp" in envelope) {
+    const { key, body } = envelope;
+    const keyText = key && isUtf8(key) ? asText(key) : undefined;
+    return {
+      "messaging.system": "kafka",
+      "messaging.kafka.message.key": keyText,
+      "messaging.kafka.message.tombstone": body === null || undefined,
+    };
+  }
+  return { "messaging.system": "embedded" };
 }
 
 function recordFailure(span: Span, thrown: unknown): void {
