@@ -64,7 +64,13 @@ async function receive<T>(
     signal: AbortSignal,
   ): Promise<void> => unlessStalled(kafka.produce(to, copy, topic), signal);
 
-  const handle: Reading["handle"] = (from, record, redeliveries, signal) => {
+  const handle: Reading["handle"] = (
+    from,
+    record,
+    redeliveries,
+    signal,
+    wait,
+  ) => {
     const isCopy = from.topic !== topic;
     const { envelope, handledCount, origin } = fromRecord(from, record, isCopy);
     return receiver.deliver({
@@ -72,6 +78,7 @@ async function receive<T>(
       handledCount,
       redeliveries,
       origin,
+      wait,
       // Kafka keeps one offset for a partition. The next commit moves that as
       // far as the records are settled.
       ack: () => from.settle(record),

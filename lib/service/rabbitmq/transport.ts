@@ -59,12 +59,13 @@ async function receive<T>(
   const dlq = deadLetterQueue(topic);
   const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
 
-  const handle: Reading["handle"] = (arrival, ack, signal) =>
+  const handle: Reading["handle"] = (arrival, ack, signal, wait) =>
     receiver.deliver({
       envelope: arrival.envelope,
       handledCount: arrival.handledCount,
       redeliveries: arrival.redeliveries,
       origin: arrival.origin,
+      wait,
       ack,
       // RabbitMQ's own dead-lettering can't carry a reason, so we copy.
       copyToDlq: (copy) => publisher.store(dlq, copy),

@@ -13,7 +13,7 @@ import { setImmediate } from "node:timers";
 import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../../envelope.ts";
 import { errorText, type Log } from "../../report.ts";
-import type { Lanes } from "../../transport/lanes.ts";
+import type { Lanes, Wait } from "../../transport/lanes.ts";
 import { noop, type Session, sleep, within } from "../../transport/session.ts";
 import { Acks } from "./acks.ts";
 import { STALL_MS } from "../client/connection.ts";
@@ -41,6 +41,7 @@ export interface Reading {
     arrival: Arrival,
     ack: () => void,
     signal: AbortSignal,
+    wait: Wait,
   ): Promise<boolean>;
 }
 
@@ -205,7 +206,7 @@ export class QueueConsumer {
     // Tracing gives each delivery an async context, which its handler must keep.
     const scope = new AsyncResource("PumpDelivery");
     const lane = order ? source.topic : undefined;
-    lanes.add(lane, async (redeliveries, signal) => {
+    lanes.add(lane, async (redeliveries, signal, wait) => {
       this.#waiting.delete(message);
       arrival.redeliveries = redeliveries;
       const settled = await scope.runInAsyncScope(
@@ -214,6 +215,7 @@ export class QueueConsumer {
         arrival,
         ack,
         signal,
+        wait,
       );
       if (!settled) this.#waiting.add(message);
       return settled;
