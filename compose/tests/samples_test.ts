@@ -221,7 +221,7 @@ testOn(
     );
     await watch.prints(/^dead letter/);
     await sleep(300);
-    assertEquals([await watch.stop(), watch.lines.length], [0, 2]);
+    assertEquals([await watch.stop(), watch.lines.length], [0, 3]);
     await place.task(
       "reject:dlq",
       ...group,

@@ -22,20 +22,7 @@ import {
 } from "./report.ts";
 import { watchIfSlow } from "./slow.ts";
 
-export {
-  AckAction,
-  ackOnError,
-  Action,
-  actionOf,
-  DeferMessageAction,
-  deferMessageOnError,
-  DontAckAction,
-  dontAckOnError,
-  RejectMessageAction,
-  rejectMessageOnError,
-} from "./actions.ts";
-export type { Handler, Message, Wrapper } from "./actions.ts";
-export type { Envelope, Log };
+export * from "./public.ts";
 
 /**
  * What each outcome means on a broker. A copy resolves once confirmed. There is

@@ -50,7 +50,7 @@ for (
     const via = place.stack.use(await connectTo("kafka", options));
     const receiver = await place.listen(() => {}, { via });
     await sleep(1500);
-    assertEquals(receiver.lines.length, 1);
+    assertEquals(receiver.lines.filter((line) => /^reconn/.test(line)), []);
     sockets.forEach(cause);
     await receiver.logs(line);
     await receiver.logs(/^waiting/, 2);

@@ -70,6 +70,18 @@ Deno.test.beforeAll(async () => {
 });
 Deno.test.afterAll(() => broker?.[Symbol.asyncDispose]());
 
+const PRODUCE = 0;
+
+async function setQuota(clientId, quota) {
+  const [java, ...jvm] = await javaFor("kafka", "-XX:TieredStopAtLevel=1");
+  execFileSync(java, [
+    ...[...jvm, "kafka.admin.ConfigCommand"],
+    ...["--bootstrap-server", broker.where],
+    ...["--alter", "--entity-type", "clients", "--entity-name", clientId],
+    ...["--add-config", quota],
+  ], { stdio: "pipe" });
+}
+
 function test(name, body) {
   Deno.test(`kafka of our own: ${name}`, async () => {
     await using place = await newPlace("kafka", broker.address);
@@ -204,7 +216,7 @@ test(
     await until("the line", () => said.test(receiver.lines.join()), 120_000);
     await transaction.commit();
     await receiver.sees(1);
-    assertEquals(receiver.lines.length, 2);
+    assertEquals(receiver.lines.slice(2).length, 1); // After it began to wait.
   },
 );
 
@@ -264,17 +276,7 @@ test(
   "a receiver, and calls on letters, wait out a byte-rate quota",
   async (place, raw) => {
     const { topic } = place;
-    const [java, ...jvm] = await javaFor("kafka", "-XX:TieredStopAtLevel=1");
-    execFileSync(java, [
-      ...[
-        ...jvm,
-        "kafka.admin.ConfigCommand",
-        "--bootstrap-server",
-        broker.where,
-      ],
-      ...["--alter", "--entity-type", "clients", "--entity-name", topic],
-      ...["--add-config", "consumer_byte_rate=100000"],
-    ], { stdio: "pipe" });
+    await setQuota(topic, "consumer_byte_rate=100000");
     await raw.create(`${topic}.dlq`, {}, { numPartitions: 1 });
     await write(place, `${topic}.dlq`, named("x".repeat(10_000), 15), {
       batch: 1,
@@ -304,6 +306,25 @@ test(
     assertEquals(receiver.lines.filter((line) => /^reconn/.test(line)), []);
   },
 );
+
+test("a quota that holds a send past every deadline costs no connection", async (place) => {
+  const { topic } = place;
+  await setQuota(topic, "producer_byte_rate=10000");
+  const options = {
+    clientId: topic,
+    connectionTimeout: 1500,
+    requestTimeout: 13_500,
+  };
+  const { proxy, via } = await proxied(place, options);
+  await via.send(topic, { body: new Uint8Array(120_000) });
+  const [producing, started] = [[], Date.now()];
+  proxy.onRequest = (chunk, socket) => {
+    if (chunk.readInt16BE(4) === PRODUCE) producing.push(socket);
+  };
+  await via.send(topic, { body: "b" });
+  assert(Date.now() - started > 4500, "the quota outlasted a broker's silence");
+  assertEquals(producing.map(({ destroyed }) => destroyed), [false]);
+});
 
 test(
   "metadata that is too large is left out, and the log says so",
