@@ -8,9 +8,11 @@ import type { ISocketFactory, KafkaConfig } from "kafkajs";
 import defaultSocketFactory from "kafkajs/src/network/socketFactory.js";
 import { kafkaBrokers } from "../../transport/addresses.ts";
 import { Rota } from "../../transport/rota.ts";
+import { noop } from "../../transport/session.ts";
 import { Pulse } from "./pulse.ts";
 
 export const CONNECTION_TIMEOUT = 3000;
+const SLOW_WRITE_MS = 500;
 
 export interface Host {
   host: string;
@@ -63,6 +65,20 @@ export class Brokers {
     });
     this.#pulses.set(address, pulse);
     return pulse;
+  }
+
+  /**
+   * A write that is slow may be waiting for a replica that hangs, and the next
+   * may be for that broker. So every broker's time runs from now, side by side.
+   */
+  watchAllIfSlow(write: Promise<unknown>): void {
+    const ended = write.catch(noop);
+    const timer = setTimeout(() => {
+      for (const pulse of this.#pulses.values()) {
+        if (pulse.isConnected) pulse.watch(ended);
+      }
+    }, SLOW_WRITE_MS);
+    ended.then(() => clearTimeout(timer));
   }
 
   close(): void {

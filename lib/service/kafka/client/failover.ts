@@ -77,12 +77,15 @@ export function failOver(
   };
 
   connection.send = async (call: Call) => {
+    const { apiName } = call.request;
+    const answer = pulse.watch(send.call(connection, call));
+    if (apiName === "Produce") brokers.watchAllIfSlow(answer);
     // A client's first request is not worth a wait, if it can go elsewhere.
-    const mayMoveOn = call.request.apiName === "ApiVersions" &&
+    const mayMoveOn = apiName === "ApiVersions" &&
       brokers.hasSeedBesides(address);
     const timer = mayMoveOn ? setTimeout(hangUp, connectionTimeout) : undefined;
     try {
-      return await pulse.watch(send.call(connection, call));
+      return await answer;
     } catch (error) {
       const isLate = error instanceof kafkajs.KafkaJSRequestTimeoutError;
       noteFailure(isLate ? hangUp() : error);

@@ -42,6 +42,10 @@ export class Pulse {
     return this.#state === "never heard";
   }
 
+  get isConnected(): boolean {
+    return this.#sockets.size > 0;
+  }
+
   listenTo(socket: Socket): void {
     this.#sockets.add(socket);
     socket.on("data", this.#hear);

@@ -70,8 +70,6 @@ Deno.test.beforeAll(async () => {
 });
 Deno.test.afterAll(() => broker?.[Symbol.asyncDispose]());
 
-const PRODUCE = 0;
-
 async function setQuota(clientId, quota) {
   const [java, ...jvm] = await javaFor("kafka", "-XX:TieredStopAtLevel=1");
   execFileSync(java, [
@@ -307,23 +305,30 @@ test(
   },
 );
 
-test("a quota that holds a send past every deadline costs no connection", async (place) => {
+test("a quota that holds a send for long is waited out, with a login or TLS too", async (place) => {
   const { topic } = place;
-  await setQuota(topic, "producer_byte_rate=10000");
-  const options = {
-    clientId: topic,
-    connectionTimeout: 1500,
-    requestTimeout: 13_500,
-  };
-  const { proxy, via } = await proxied(place, options);
-  await via.send(topic, { body: new Uint8Array(120_000) });
-  const [producing, started] = [[], Date.now()];
-  proxy.onRequest = (chunk, socket) => {
-    if (chunk.readInt16BE(4) === PRODUCE) producing.push(socket);
-  };
-  await via.send(topic, { body: "b" });
-  assert(Date.now() - started > 4500, "the quota outlasted a broker's silence");
-  assertEquals(producing.map(({ destroyed }) => destroyed), [false]);
+  await place.send("a");
+  const listeners = { PLAINTEXT: {}, LOGIN: { sasl }, SSL: { ssl: { ca } } };
+  for (const name in listeners) {
+    await setQuota(name, "producer_byte_rate=10000");
+  }
+  await Promise.all(
+    Object.entries(listeners).map(async ([name, options]) => {
+      const via = await place.connect({
+        ...{ brokers: [at[name]], clientId: name, ...options },
+        // A broker may say nothing at all for 4.5 s.
+        ...{
+          connectionTimeout: 1500,
+          requestTimeout: 13_500,
+          retry: { retries: 0 },
+        },
+      });
+      await via.send(topic, { key: "k", body: new Uint8Array(120_000) });
+      const started = Date.now();
+      await via.send(topic, { key: "k", body: "b" }); // It gets no second try.
+      assert(Date.now() - started > 4500, `${name}: the quota held it up`);
+    }),
+  );
 });
 
 test(
