@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { Connection } from "../../../lib/service/kafka/client/connection.ts";
 import { sleep } from "../../../lib/service/transport/session.ts";
 import type { Broker } from "../../brokers/kinds.ts";
-import { Script } from "../../demo/script.ts";
+import { type Line, Script } from "../../demo/script.ts";
 import { connectTo } from "../../harness/connect.ts";
 import { bytes } from "../../harness/fakes.ts";
 import {
@@ -32,6 +32,8 @@ type Role = (nodes: OwnBroker[]) => Cast | Promise<Cast>;
 
 const SENDING_MS = 5000;
 const CAP_SECONDS = 120;
+/** In seconds. It is rascal's default. */
+const HEARTBEAT = 10;
 const PEERS = { kafka: "kafkajs", rabbitmq: "rascal" };
 
 const inEveryPart = (victim: OwnBroker): Cast => ({
@@ -58,26 +60,43 @@ const ROLES: Record<Broker, Record<string, Role>> = {
   },
 };
 
+/** In seconds, from the fault. */
+interface Times {
+  /** Until a message that was sent after the fault has been handled. */
+  resumed: number;
+  /** Until all that was sent in its first seconds has been. */
+  caughtUp: number;
+}
+
 export async function recovery(
   broker: Broker,
   least: Record<Fault, number>,
 ): Promise<Figure[]> {
   const figures: Figure[] = [];
   for (const fault of ["killed", "hung"] as const) {
-    const [rounds, notes] = [[] as number[][], [] as string[]];
+    const rounds = new Map<string, Times[]>();
     for (const [name, role] of Object.entries(ROLES[broker])) {
-      const seconds = await round(broker, fault, role);
-      rounds.push(seconds);
-      notes.push(`${name} ${seconds.map(inWords).join(" beside ")}`);
+      rounds.set(name, await round(broker, fault, role));
     }
-    const [ours, theirs] = [0, 1].map((side) =>
-      Math.max(...rounds.map((seconds) => seconds[side]))
-    );
+    const worst = (side: number, of: keyof Times): number =>
+      Math.max(...[...rounds.values()].map((sides) => sides[side][of]));
+    const noteOn = (of: keyof Times): string =>
+      [...rounds].map(([name, [ours, theirs]]) =>
+        `${name} ${inWords(ours[of])} beside ${inWords(theirs[of])}`
+      ).join(", ");
+
     figures.push({
-      what: `${PEERS[broker]}'s worst time beside ours, with a node ${fault}`,
-      rounds: [theirs / ours],
+      what: `${fault}: ${PEERS[broker]}'s time to catch up, beside ours`,
+      rounds: [worst(1, "caughtUp") / worst(0, "caughtUp")],
       least: least[fault],
-      note: notes.join(", "),
+      note: noteOn("caughtUp"),
+    });
+    if (broker !== "rabbitmq" || fault !== "hung") continue;
+    figures.push({
+      what: "hung: heartbeats until our work resumes",
+      rounds: [worst(0, "resumed") / HEARTBEAT],
+      most: 3.1,
+      note: noteOn("resumed"),
     });
   }
   return figures;
@@ -86,12 +105,12 @@ export async function recovery(
 const inWords = (seconds: number): string =>
   seconds < CAP_SECONDS ? `${seconds.toFixed(1)} s` : `over ${CAP_SECONDS} s`;
 
-/** Resolves with our time and the peer's, in seconds. */
+/** Resolves with our times and the peer's. */
 async function round(
   broker: Broker,
   fault: Fault,
   role: Role,
-): Promise<number[]> {
+): Promise<Times[]> {
   await using cluster = broker === "kafka"
     ? await startCluster(3)
     : await startRabbitMqCluster();
@@ -99,8 +118,9 @@ async function round(
   const { victim, first, home } = await role(cluster.nodes);
   const nodes = [first, ...cluster.nodes.filter((node) => node !== first)];
   const brokers = nodes.map(({ where }) => where);
-  // That is rascal's heartbeat by default.
-  const url = nodes.map(({ address }) => `${address.url}?heartbeat=10`).join();
+  const url = nodes.map(({ address }) =>
+    `${address.url}?heartbeat=${HEARTBEAT}`
+  ).join();
 
   const sides: Script[] = [];
   for (const client of ["pump", PEERS[broker]]) {
@@ -118,7 +138,7 @@ async function round(
   if (fault === "killed") await victim.kill();
   else stack.use(victim.hang());
   await sleep(SENDING_MS);
-  return await Promise.all(sides.map((side) => catchUpTime(side, start)));
+  return await Promise.all(sides.map((side) => timesOf(side, start)));
 }
 
 async function createQueues(
@@ -132,18 +152,18 @@ async function createQueues(
   await transport.sendCopy(`${topic}.dlq`, message, topic);
 }
 
-/** Until all that was sent in the first seconds of the fault has been handled. */
-async function catchUpTime(side: Script, start: number): Promise<number> {
-  const numbersOf = (pattern: RegExp): number[] =>
-    side.matching(pattern).map(({ text }) => Number(text.split(" ")[1]));
+async function timesOf(side: Script, start: number): Promise<Times> {
+  const numberIn = ({ text }: Line): number => Number(text.split(" ")[1]);
+  const secondsTo = (at: number): number => (at - start) / 1000;
   for (;;) {
-    const seconds = (Date.now() - start) / 1000;
-    const handled = new Set(numbersOf(/^handled \d+$/));
-    const sent = numbersOf(/^sent \d+$/).filter((at) =>
-      at <= start + SENDING_MS
-    );
-    if (seconds >= CAP_SECONDS || sent.every((at) => handled.has(at))) {
-      return seconds;
+    const lines = side.matching(/^handled \d+$/);
+    const handled = new Set(lines.map(numberIn));
+    const early = side.matching(/^sent \d+$/).map(numberIn)
+      .filter((at) => at <= start + SENDING_MS);
+    const caughtUp = secondsTo(Date.now());
+    if (caughtUp >= CAP_SECONDS || early.every((at) => handled.has(at))) {
+      const first = lines.find((line) => numberIn(line) > start + 100);
+      return { resumed: secondsTo(first?.at ?? Date.now()), caughtUp };
     }
     await sleep(100);
   }

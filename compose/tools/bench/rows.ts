@@ -63,6 +63,7 @@ export const ROWS: Record<string, () => Promise<Figure[]>> = {
   "rabbitmq:status": () => statusScale("rabbitmq"),
   "rabbitmq:scale": () => scale("rabbitmq", IO),
   "rabbitmq:late": () => late("rabbitmq", 5),
-  "rabbitmq:recovery": () => recovery("rabbitmq", { killed: 1, hung: 1 }),
+  // Both wait for RabbitMQ to take back what the failed node holds.
+  "rabbitmq:recovery": () => recovery("rabbitmq", { killed: 0.9, hung: 0.9 }),
   "in-order": parking,
 };
