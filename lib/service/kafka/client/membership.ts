@@ -121,9 +121,9 @@ export class Membership {
   /** Stops fetching, and joins again if the session goes on. */
   readonly rejoin = (): void => this.#generation.ending.abort();
 
-  /** For a heartbeat or a commit that has failed. Another will follow it. */
   readonly onError = (error: unknown): void => {
-    if (!isMoving(error)) this.#cure(error);
+    if (hasCode(error, CURED_BY_A_JOIN)) this.rejoin();
+    else this.#session.lose(explain(error));
   };
 
   /** Whether it is too long since a heartbeat got through to start a handler. */
@@ -151,7 +151,7 @@ export class Membership {
           if (fetchers.has(node)) continue;
           fetchers.add(node);
           this.#fetchFrom(node, signal).catch((error) => {
-            if (!signal.aborted) this.#cure(error);
+            if (!signal.aborted) this.onError(error);
           });
         }
         await sleep(1000, signal);
@@ -201,17 +201,13 @@ export class Membership {
     try {
       await this.coordinator.heartbeat();
     } catch (error) {
+      if (isMoving(error)) return; // The next may work, before the session ends.
       if (generation === this.#generation) this.onError(error);
       // Kafka renews the session even as it answers that a rebalance has begun.
       if (!hasCode(error, /REBALANCE_IN_PROGRESS/)) return;
     }
     generation.heartbeatAt = Math.max(sentAt, generation.heartbeatAt ?? 0);
     generation.roundTrips = [generation.roundTrips[1], Date.now() - sentAt];
-  }
-
-  #cure(error: unknown): void {
-    if (hasCode(error, CURED_BY_A_JOIN)) this.rejoin();
-    else this.#session.lose(explain(error));
   }
 
   get #silence(): number {
