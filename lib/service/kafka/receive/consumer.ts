@@ -33,7 +33,8 @@ export class GroupConsumer implements Member {
   readonly #client: Client;
   readonly #trimmer: Trimmer;
   #assignment: Assignment;
-  /** There are none until the first join. */
+  #hasJoined = false;
+  /** Those of this generation, once it has joined. */
   #lanes?: Lanes;
   #commits = Promise.resolve();
   /** When we last saw that Kafka still had our commits. */
@@ -55,7 +56,7 @@ export class GroupConsumer implements Member {
   async start(): Promise<void> {
     const [session, client] = [this.#session, this.#client];
     const [reading, membership] = [this.#reading, this.membership];
-    client.endSessionOnTrouble(session, () => this.#lanes !== undefined);
+    client.endSessionOnTrouble(session, () => this.#hasJoined);
     const leaving = new AbortController();
     this.#keepCommitting(leaving.signal);
     const trimming = setInterval(() => this.#trimmer.trim(), TRIM_MS);
@@ -89,7 +90,7 @@ export class GroupConsumer implements Member {
   async afterJoin(assigned: TopicPartition[]): Promise<void> {
     const [reading, { signal }] = [this.#reading, this.#session];
     const { cluster } = this.membership;
-    const wasHereFirst = this.#lanes !== undefined;
+    const wasHereFirst = this.#hasJoined;
     const commits = await this.#kafka.admin(async (admin) => {
       const inUse = await retryTopicsInUse(
         admin,
@@ -110,6 +111,7 @@ export class GroupConsumer implements Member {
     if (signal.aborted) return;
     this.#assignment = new Assignment(partitions, reading);
     this.#lanes = reading.lanes(this.#session);
+    this.#hasJoined = true;
     // Commit every partition now. If a commit later vanishes, so has its topic.
     await this.#commit();
   }
