@@ -5,8 +5,8 @@
 
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
-import kafkajs from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
+import { isBroken } from "./errors.ts";
 import type { TopicPartition } from "./log.ts";
 
 export type Offset = TopicPartition & { offset: number; metadata?: string };
@@ -53,8 +53,7 @@ export class Coordinator {
     try {
       return await group.coordinator[method](request);
     } catch (error) {
-      const isBroken = error instanceof kafkajs.KafkaJSConnectionError;
-      if (!isBroken && !isMoving(error)) throw error;
+      if (!isBroken(error) && !isMoving(error)) throw error;
     }
     this.#finding ??= group.cluster.findGroupCoordinator({ groupId })
       .finally(() => this.#finding = undefined);

@@ -2,6 +2,7 @@
 
 // kafkajs's errors in plain words, and which of them reconnecting can't cure.
 
+import kafkajs from "kafkajs";
 import { hasCode, UnsafeTopicError } from "../../../kafka.ts";
 import { causes, errorText } from "../../report.ts";
 
@@ -9,6 +10,10 @@ import { causes, errorText } from "../../report.ts";
 export class LastingError extends Error {
   readonly retriable = false; // So that kafkajs doesn't try again either.
 }
+
+/** The connection failed, as opposed to Kafka, or this package, refusing. */
+export const isBroken = (error: unknown): boolean =>
+  error instanceof kafkajs.KafkaJSConnectionError;
 
 /** kafkajs wraps its errors, often several deep. This is what is inside. */
 export function rootOf(error: unknown): Error & { type?: string } {

@@ -8,6 +8,7 @@
 import kafkajs from "kafkajs";
 import shuffle from "kafkajs/src/utils/shuffle.js";
 import { addressOf, type Brokers } from "./brokers.ts";
+import { isBroken } from "./errors.ts";
 import type { Call } from "./requests.ts";
 
 const NotFound: new (text: string) => Error = kafkajs.KafkaJSBrokerNotFound;
@@ -52,8 +53,7 @@ export function failOver(
   const pulse = brokers.pulseOf(connection);
 
   function noteFailure(error: unknown): never {
-    const isBroken = error instanceof kafkajs.KafkaJSConnectionError;
-    if (isBroken && !isClosing()) brokers.rota.onFailure(address);
+    if (isBroken(error) && !isClosing()) brokers.rota.onFailure(address);
     throw error;
   }
 
@@ -67,7 +67,8 @@ export function failOver(
     try {
       await connect.call(connection);
     } catch (error: any) {
-      if (pulse.wasNeverHeard && !brokers.given.includes(address)) {
+      const isAdvertised = !brokers.given.includes(address);
+      if (isBroken(error) && isAdvertised && pulse.wasNeverHeard) {
         error.message = `Kafka advertised the address ${address}, which we ` +
           `can't reach: check its advertised.listeners. ${error.message}`;
       }
