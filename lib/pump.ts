@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT
 
 // A handler decides what happens to a message by the way that it ends. When it
-// returns, the message is acked (acknowledged): we tell the broker that it is
-// done. For anything else, the handler throws an action.
+// succeeds, the message is acked (acknowledged): we tell the broker that it is
+// done. For anything else, the handler throws an action, or returns one.
 
 // 1. The actions.
 

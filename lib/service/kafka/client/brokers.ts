@@ -4,7 +4,7 @@
 // which to try next. So the wait for one that is down is paid only once.
 
 import type { Socket } from "node:net";
-import type { ISocketFactory, KafkaConfig } from "kafkajs";
+import type { ISocketFactoryArgs, KafkaConfig } from "kafkajs";
 import defaultSocketFactory from "kafkajs/src/network/socketFactory.js";
 import { kafkaBrokers } from "../../transport/addresses.ts";
 import { Rota } from "../../transport/rota.ts";
@@ -55,9 +55,7 @@ export class Brokers {
     const known = this.#pulses.get(address);
     if (known) return known;
     const { ssl, socketFactory = defaultSocketFactory() } = this.#config;
-    const to = { host, port, ssl: ssl || null } as Parameters<
-      ISocketFactory
-    >[0];
+    const to = { host, port, ssl: ssl || null } as ISocketFactoryArgs;
     const pulse = new Pulse({
       patience: this.#patience,
       connect: (onConnect) => socketFactory({ ...to, onConnect }) as Socket,

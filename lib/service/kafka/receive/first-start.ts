@@ -32,11 +32,13 @@ export async function settleFirstStart(
   const topics = await kafka.admin((admin) => admin.listTopics());
   const isOurs = topics.includes(waitQueueOf(group, 0));
   const isLeftOut = fromBeginning === undefined;
-  if (!topics.includes(topic) || isOurs && isLeftOut) return;
+  if (!topics.includes(topic)) return; // It has no history yet.
+  if (isOurs && isLeftOut) return;
 
   const all = await kafka.admin((admin) => commitsOf(admin, group));
   const commits = all.filter((commit) => commit.topic === topic);
-  if (isOurs && commits.length > 0 || isLeftOut && all.length === 0) return;
+  if (isOurs && commits.length > 0) return; // A partition with none is new.
+  if (isLeftOut && all.length === 0) return; // A new group reads everything.
 
   const watermarks = await kafka.reading((it) => watermarksOf(it, topic));
   const unread = watermarks.filter(({ partition }) =>

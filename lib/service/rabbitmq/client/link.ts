@@ -65,7 +65,7 @@ export class Link {
     this.#cut.abort();
   }
 
-  /** Whether it has read nothing for some seconds. A receiver's never is. */
+  /** Whether it has read nothing for 6 s. A live receiver reads every 3 s. */
   get isQuiet(): boolean {
     return this.#quietTicks >= 3;
   }
