@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-// Reads a dead letter's error back from its headers.
+// Reads a dead letter's error, and its time, back from its headers.
 
 import { asText, type Envelope } from "./envelope.ts";
 import { TITLE_LENGTH } from "./report.ts";
@@ -24,3 +24,7 @@ export function errorOf(letter: Envelope): string {
   if (!isOuterAlone || text.includes(root)) return text;
   return `${text.slice(0, 500)}: ${root}`;
 }
+
+/** When it became a letter. With no such time, the Date is invalid. */
+export const timeOf = ({ headers }: Envelope): Date =>
+  new Date(asText(headers.RejectionTimestamp ?? ""));

@@ -11,7 +11,8 @@ import {
   type Handler,
   throwIfAction,
 } from "./actions.ts";
-import { type Arrival, clone, type Envelope } from "./envelope.ts";
+import type { Arrival, Envelope } from "./envelope.ts";
+import { forCaller } from "./our-headers.ts";
 import {
   errorDetail,
   errorText,
@@ -85,7 +86,7 @@ export async function pump<T>(
     }
 
     try {
-      const envelope = clone(delivery.envelope); // So that no copy is changed.
+      const envelope = forCaller(delivery.envelope);
       const message = { id, topic, body, attempt, deferrals, envelope, signal };
       throwIfAction(await handler(message));
     } catch (error) {
@@ -105,7 +106,7 @@ function parsed<T>(
   delivered: Envelope,
   { parse, tombstone }: PumpOptions<T>,
 ): T | Promise<T> {
-  const envelope = clone(delivered);
+  const envelope = forCaller(delivered);
   if (envelope.body) return parse(envelope.body, envelope);
   if (tombstone) return tombstone(envelope);
   throw new Error("the body is null (a tombstone)");

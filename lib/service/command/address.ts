@@ -22,7 +22,7 @@ export function rabbitmqAddress(
   return { url: asUsage(() => amqpUrls("RABBITMQ_URL", given)).join() };
 }
 
-function asUsage<T>(read: () => T): T {
+export function asUsage<T>(read: () => T): T {
   try {
     return read();
   } catch (error) {

@@ -14,7 +14,11 @@ import { OUR_REASONS } from "./flags.ts";
 const folded = (text: string): string =>
   plainText(text).toLowerCase().replace(/ +/g, " ").trim();
 
-export function errorFilter(typed: string): (letter: Envelope) => boolean {
+/** `starred` gives an error as a `*` that was typed would match it. */
+export function errorFilter(
+  typed: string,
+  starred: (error: string) => string = withoutNumbers,
+): (letter: Envelope) => boolean {
   const wanted = folded(typed);
   const isWholeLetter = /^([\d:.]+ )?dead letter \S|^\{"id":/.test(wanted);
   const afterCount = wanted.replace(/^[\d,]+ /, "");
@@ -24,7 +28,7 @@ export function errorFilter(typed: string): (letter: Envelope) => boolean {
 
   function isIn(text: string): boolean {
     const forms = [text, JSON.stringify(text)];
-    if (wanted.includes("*")) forms.push(withoutNumbers(text));
+    if (wanted.includes("*")) forms.push(starred(text));
     return forms.some((form) => folded(form).includes(wanted));
   }
 
@@ -43,7 +47,7 @@ export function errorFilter(typed: string): (letter: Envelope) => boolean {
     const labels = [reason, ...titles.map((title) => title.split(":")[0])];
     if (labels.some((label) => folded(label) === wanted)) return true;
 
-    const groups = [error, withoutNumbers(error)]
+    const groups = [error, starred(error)]
       .map((text) => text ? `${reason}: ${text}` : reason);
     if (groups.some((group) => folded(group) === afterCount)) return true;
 

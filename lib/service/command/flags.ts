@@ -8,14 +8,18 @@ import { UsageError } from "./address.ts";
 
 export interface Flags {
   group?: string;
-  id?: string;
+  id?: string[];
   reason?: string;
   error?: string;
+  since?: string;
+  until?: string;
   limit?: number;
+  rate?: number;
   delays?: number[];
   body?: string;
   config?: string;
   json?: boolean;
+  counts?: boolean;
   all?: boolean;
   version?: boolean;
   help?: boolean;
@@ -26,6 +30,8 @@ export interface Flag {
   meaning: string;
   /** A switch has none. It throws the rule that the text breaks. */
   read?: (text: string) => unknown;
+  /** It may be given more than once, and its values make a list. */
+  repeats?: true;
 }
 
 export const OUR_REASONS = [
@@ -43,7 +49,12 @@ const REASONS = [
 ];
 
 export const FLAGS: Record<keyof Flags, Flag> = {
-  id: { usage: "--id ID", meaning: "only this message", read: trimmed },
+  id: {
+    usage: "--id ID",
+    meaning: "only this message; repeat it for more",
+    read: trimmed,
+    repeats: true,
+  },
   reason: {
     usage: "--reason WHY",
     meaning: `only one of ${OUR_REASONS.join(", ")}`,
@@ -54,13 +65,33 @@ export const FLAGS: Record<keyof Flags, Flag> = {
     meaning: "only errors with this text, which may be a pasted line",
     read: trimmed,
   },
+  since: {
+    usage: "--since TIME",
+    meaning:
+      "only letters from then on: 2027-01-02T14:00, or an age such as 90m",
+    read: trimmed,
+  },
+  until: {
+    usage: "--until TIME",
+    meaning: "only letters up to then",
+    read: trimmed,
+  },
   limit: { usage: "--limit N", meaning: "at most this many", read: count },
+  rate: {
+    usage: "--rate N",
+    meaning: "replay: at most this many letters a second",
+    read: (text) => count(text.replace(/\/s(ec)?\s*$/, "")),
+  },
   group: {
     usage: "--group NAME",
     meaning: "Kafka: the consumer group, if it isn't the topic",
     read: trimmed,
   },
   json: { usage: "--json", meaning: "status, list: print JSON" },
+  counts: {
+    usage: "--counts",
+    meaning: "status: only the numbers, quickly and beside any other call",
+  },
   delays: {
     usage: "--delays MS,MS",
     meaning: "status on RabbitMQ: the delays, if they aren't round numbers",
@@ -105,8 +136,10 @@ export function readArguments<Read extends Flags>(
     if (!Object.hasOwn(known, name)) {
       throw new UsageError(`unknown flag ${token.rawName}: see --help`);
     }
-    if (name in flags) throw new UsageError(`--${name} is given twice`);
-    flags[name] = valueOf(name, known[name], token.value, token.inlineValue);
+    const value = valueOf(name, known[name], token.value, token.inlineValue);
+    if (known[name].repeats) flags[name] = [flags[name] ?? [], value].flat();
+    else if (name in flags) throw new UsageError(`--${name} is given twice`);
+    else flags[name] = value;
   }
   return { flags: flags as Read, words };
 }

@@ -2,16 +2,18 @@
 
 // What the operator asks for, checked before any broker hears of it.
 
-import { asText } from "../envelope.ts";
-import type { Only } from "../transport/contract.ts";
-import { UsageError } from "./address.ts";
+import type { Replay } from "../transport/contract.ts";
+import { type Period, periodOf } from "../transport/period.ts";
+import { asUsage, UsageError } from "./address.ts";
 import { errorFilter } from "./error-filter.ts";
 import type { Flags } from "./flags.ts";
 
 export const BROKERS = ["kafka", "rabbitmq"] as const;
 export const VERBS = ["status", "list", "watch", "replay", "purge"] as const;
+const FILTERS = ["id", "reason", "error", "since", "until", "limit"] as const;
 
-export interface Request extends Flags {
+/** Its times are read once, so that an age means the same to every call. */
+export interface Request extends Omit<Flags, keyof Period>, Period {
   broker: typeof BROKERS[number];
   verb: typeof VERBS[number];
   topic: string;
@@ -22,8 +24,10 @@ export function requestOf(words: string[], flags: Flags): Request {
   if (broker === "embedded") {
     throw new UsageError("for the embedded queue, call deadLetters() in code");
   }
+  const { since: _since, until: _until, ...others } = flags;
   const request = {
-    ...flags,
+    ...others,
+    ...asUsage(() => periodOf(flags)),
     broker: oneOf("the broker", broker, BROKERS),
     verb: oneOf("the verb", verb, VERBS),
     topic: topic?.trim(),
@@ -61,26 +65,34 @@ function checkFlags(request: Request): void {
     verb === "status" && broker === "rabbitmq",
     "status on RabbitMQ",
   );
-  only("body", verb === "replay" && id !== undefined, "replay with --id");
-  const filtered = onlyOf(request).length > 0;
+  only("body", verb === "replay" && id?.length === 1, "replay with one --id");
+  only("rate", verb === "replay", "replay");
+  const filtered = hasFilter(request);
+  only("counts", verb === "status" && !filtered, "status with no filter");
   const mayTakeAll = verb === "purge" && (!filtered || error !== undefined);
   only("all", mayTakeAll, "purge with no filter, or with --error");
   if (verb === "purge" && !filtered && !all) {
+    const filters = FILTERS.map((name) => `--${name}`).join(", ");
     throw new UsageError(
-      "purge needs --id, --reason, --error or --limit; or --all, for every letter",
+      `purge needs one of ${filters}; or --all, for every letter`,
     );
   }
 }
 
+export function hasFilter(given: Flags | Request): boolean {
+  return FILTERS.some((name) => given[name] !== undefined);
+}
+
 /** The call's arguments: none at all, if it is to take every letter. */
-export function onlyOf({ id, reason, error, limit }: Flags): [Only] | [] {
-  const only: Only = {};
-  if (id !== undefined) only.id = id;
-  if (limit !== undefined) only.limit = limit;
+export function onlyOf(request: Partial<Request>): [Replay] | [] {
+  const { id, since, until, limit, rate, reason, error } = request;
+  const given = Object.entries({ id, since, until, limit, rate })
+    .filter(([, value]) => value !== undefined);
+  const only: Replay = Object.fromEntries(given);
   if (reason || error) {
     const hasError = error ? errorFilter(error) : () => true;
     only.where = (letter) =>
-      (!reason || asText(letter.headers.RejectionReason) === reason) &&
+      (!reason || letter.headers.RejectionReason === reason) &&
       hasError(letter);
   }
   return Object.keys(only).length > 0 ? [only] : [];

@@ -27,11 +27,20 @@ Deno.test("a request is read as people type it", () => {
       topic: "t",
       limit: 2,
       reason: "Unacceptable",
-      id: "-1e3",
+      id: ["-1e3"],
     },
   );
   assertEquals(request("rabbitmq status t --delays", "7, 90,").delays, [7, 90]);
   assertEquals(onlyOf(request("kafka purge t --all")), []);
+  assertEquals(
+    onlyOf(
+      request(
+        "kafka replay t --id a --id=b --rate 50/s --since",
+        "2027-01-02 14:00z",
+      ),
+    ),
+    [{ id: ["a", "b"], rate: 50, since: new Date("2027-01-02T14:00Z") }],
+  );
 });
 
 Deno.test("a slip is refused by name, and never widens a request", () => {
@@ -51,11 +60,18 @@ Deno.test("a slip is refused by name, and never widens a request", () => {
     "kafka purge t --id": "--id needs a value",
     "kafka purge t --id --all": "--id needs a value",
     "kafka purge t --error=": "--error must be some text",
-    "kafka purge t --id a --id b": "--id is given twice",
+    "kafka purge t --error a --error b": "--error is given twice",
+    "kafka purge t --since 14:00": "since must be a time such as",
+    "kafka purge t --since 1h --until 2h": "since must be before until",
+    "kafka purge t --rate 5 --all": "--rate is for replay",
+    "kafka replay t --rate 0": "--rate must be",
+    "kafka replay t --id a --id b --body f": "--body is for replay with one",
+    "kafka list t --counts": "--counts is for status",
+    "kafka status t --counts --since 1h": "--counts is for status with no",
     "kafka purge t --limit 0": "--limit must be",
     "kafka purge t --limt 1": "unknown flag --limt",
     "kafka purge t --constructor": "unknown flag --constructor",
-    "kafka replay t --body f": "--body is for replay with --id",
+    "kafka replay t --body f": "--body is for replay with one --id",
     "kafka watch t --json": "--json is for status and list",
     "kafka status t --delays 5": "--delays is for status on RabbitMQ",
     "rabbitmq list t --group g": "--group is for Kafka",

@@ -3,14 +3,22 @@
 // A subscription's status, to be read at a glance.
 
 import { plainText } from "../report.ts";
-import type { Counts, LetterGroup, Status } from "../transport/contract.ts";
+import type {
+  Counts,
+  LetterGroup,
+  Matches,
+  Status,
+} from "../transport/contract.ts";
 
 const GROUPS_SHOWN = 20;
 const UNITS = { d: 86_400_000, h: 3_600_000, min: 60_000, s: 1000 };
 
-export const counted = (count: number): string => count.toLocaleString("en");
+const counted = (count: number): string => count.toLocaleString("en");
 const row = (count: number, text: string): string =>
   `${counted(count).padStart(9)}  ${text}`;
+
+export const matchesText = ({ matched, total }: Matches): string =>
+  `${counted(matched)} of ${counted(total)} matched`;
 
 export interface Names {
   broker: string;
@@ -22,7 +30,7 @@ export interface Names {
 export function statusText(
   status: Counts | Status,
   names: Names,
-  matches?: string,
+  matches?: Matches,
 ): string {
   const { waiting, delaysGuessed, letters } = status;
   const groups = "groups" in status ? status.groups : [];
@@ -34,7 +42,7 @@ export function statusText(
     `Receivers: ${counted(status.source.receivers)}`,
     `Waiting for a retry: ${counted(total)}${guess}`,
     ...waiting.map(({ delay, count }) => row(count, waitText(delay))),
-    `Dead letters: ${matches ?? inDlq} (in ${names.dlq})`,
+    `Dead letters: ${matches ? matchesText(matches) : inDlq} (in ${names.dlq})`,
     ...groupsText(groups),
   ].map(plainText).join("\n");
 }

@@ -12,7 +12,7 @@ import {
   readArguments,
   trimmed,
 } from "./flags.ts";
-import { onlyOf, requestOf } from "./request.ts";
+import { hasFilter, requestOf } from "./request.ts";
 import { run } from "./run.ts";
 import { carryOut } from "./verbs.ts";
 
@@ -37,14 +37,14 @@ function operate(
   usualTopic: string,
   args: string[],
 ): Promise<never> {
-  const { id, reason, error, limit, group, help } = FLAGS;
+  const { id, reason, error, since, until, limit, rate, group, help } = FLAGS;
   const meaning = `the source topic or queue (${usualTopic})`;
   const known = {
     topic: { usage: "--topic NAME", meaning, read: trimmed },
     replay: { usage: "--replay", meaning: "send the letters back, and exit" },
     purge: { usage: "--purge", meaning: "discard the letters, and exit" },
     json: { usage: "--json", meaning: "print the letters as JSON, and exit" },
-    ...{ id, reason, error, limit },
+    ...{ id, reason, error, since, until, limit, rate },
     all: { usage: "--all", meaning: "purge every group that --error finds" },
     ...broker === "kafka" && { group },
     help,
@@ -58,7 +58,7 @@ function operate(
     if (verbs.length > 1) {
       throw new UsageError("choose --replay or --purge or --json");
     }
-    const all = rest.all || purge && onlyOf(rest).length === 0;
+    const all = rest.all || purge && !hasFilter(rest);
     const asked = [broker, verbs[0] ?? "watch", topic, ...words];
     await carryOut(requestOf(asked, { ...rest, all }), signal).catch(withHint);
   });

@@ -11,6 +11,7 @@ import type { LetterStore } from "../transport/dead-letters.ts";
 import { MissingDlqError, missingNotice } from "../transport/missing-dlq.ts";
 import type { Named } from "../transport/options.ts";
 import type { Database } from "./database.ts";
+import { asOn, type Broker } from "./double.ts";
 import { countReceivers } from "./lease.ts";
 import { poll, Store } from "./store.ts";
 import { Subscriptions } from "./subscriptions.ts";
@@ -19,6 +20,7 @@ export function letterStore(
   db: Database,
   named: Named,
   group: string,
+  broker?: Broker,
 ): LetterStore {
   const { topic, log, signal } = named;
   const [store, subscriptions] = [new Store(db), new Subscriptions(db)];
@@ -36,7 +38,8 @@ export function letterStore(
   function letterAt(seq: number): Envelope | undefined {
     const letter = store.read(seq);
     delete letter?.sent;
-    return letter;
+    if (broker) delete letter?.deliveries;
+    return letter && asOn(broker, topic, letter);
   }
 
   // Each letter moves in one step, so two replays at once need no lock.
@@ -48,6 +51,7 @@ export function letterStore(
       if (row.seq > end || signal.aborted || pass.enough()) break;
       const letter = letterAt(row.seq);
       if (letter && await pass.choose(letter)) {
+        await pass.pace?.wait(1);
         const removed = replayOf
           ? store.replace(row.seq, topic, replayOf(letter))
           : store.remove(row.seq);
@@ -70,9 +74,9 @@ export function letterStore(
       return {
         source: { backlog, receivers: countReceivers(db, topic) },
         waiting: store.waiting(topic, now),
-        letters: store.length(dlq, now),
       };
     },
+    length: async () => store.length(dlq),
     async watch(show) {
       const notice = missingNotice(missing, log);
       function checkName(): void {

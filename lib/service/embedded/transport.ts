@@ -6,7 +6,7 @@
 // deno-lint-ignore-file require-await -- SQLite is synchronous.
 
 import { setImmediate as breathe } from "node:timers/promises";
-import { countIn, type Envelope } from "../envelope.ts";
+import { asText, countIn, type Envelope } from "../envelope.ts";
 import { dlqOf, type Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import type { Job } from "../transport/lanes.ts";
@@ -15,6 +15,7 @@ import type { Receiver } from "../transport/receiver.ts";
 import type { Session } from "../transport/session.ts";
 import type { Database } from "./database.ts";
 import { letterStore } from "./dead-letters.ts";
+import { asOn, type Broker, originOn } from "./double.ts";
 import { openQueueFile } from "./layout.ts";
 import { Lease } from "./lease.ts";
 import { poll, Store } from "./store.ts";
@@ -41,6 +42,10 @@ export async function connect(
   checkWhole("lease", lease, 100);
   const db = await openQueueFile(path);
   const [store, subscriptions] = [new Store(db), new Subscriptions(db)];
+  const isDouble = path === ":memory:";
+  function brokerOf({ group }: EmbeddedName): Broker | undefined {
+    if (isDouble) return group === undefined ? "RabbitMQ" : "Kafka";
+  }
 
   async function put(exchange: string, key: string, envelope: Envelope) {
     // A receiver that has just been started goes first. And a loop of sends
@@ -52,8 +57,11 @@ export async function connect(
         `no queue is bound to ${exchange} for the routing key ${key}`,
       );
     }
+    const stamped = isDouble
+      ? { ...envelope, timestamp: Date.now() }
+      : envelope;
     db.atomically(() => {
-      for (const topic of topics) store.add(topic, { ...envelope, sent: true });
+      for (const topic of topics) store.add(topic, { ...stamped, sent: true });
     });
   }
 
@@ -68,10 +76,11 @@ export async function connect(
       const broker = { name: KIND, incurable: () => undefined };
       await receiver.stayConnected(broker, async (session) => {
         const own = new Lease(db, name.topic, lease, session);
-        session.work(() => feed(db, own, session, receiver, groupOf(name)));
+        const reader = { group: groupOf(name), broker: brokerOf(name) };
+        session.work(() => feed(db, own, session, receiver, reader));
       });
     },
-    letters: (of, name) => letterStore(db, of, groupOf(name)),
+    letters: (of, name) => letterStore(db, of, groupOf(name), brokerOf(name)),
     close: async () => db.close(),
   });
 }
@@ -82,7 +91,7 @@ async function feed<T>(
   lease: Lease,
   session: Session,
   receiver: Receiver<T>,
-  group: string,
+  { group, broker }: { group: string; broker?: Broker },
 ): Promise<void> {
   const { topic, concurrency } = receiver.subscription;
   const store = new Store(db);
@@ -94,15 +103,20 @@ async function feed<T>(
     if (!lease.isActive()) return false;
     const stored = store.read(seq);
     if (!stored) return unsettled.delete(seq);
-    const { sent, delay: _, ...envelope } = stored;
+    const { sent, delay: _, ...message } = stored;
+    const envelope = asOn(broker, topic, message);
+    if (broker === "RabbitMQ") envelope.deliveries = 1;
     // Our headers count only on our own copies: others may forward them.
-    const own = !sent && (envelope.headers.OriginalTopic ?? topic) === topic;
+    const own = !sent &&
+      asText(envelope.headers.OriginalTopic ?? topic) === topic;
     return await receiver.deliver({
       envelope,
       handledCount: own ? countIn(envelope.headers.HandledCount) : 0,
       redeliveries,
       wait,
-      origin: own ? undefined : { ReplayCount: undefined },
+      origin: own
+        ? undefined
+        : { ...originOn(broker, envelope, seq), ReplayCount: undefined },
       ack() {
         store.remove(seq);
         unsettled.delete(seq);

@@ -31,9 +31,12 @@ export interface KafkaName {
   fromBeginning?: boolean;
 }
 
+/** A sender's header: read it with `asText`. One that came twice is a list. */
+export type KafkaHeader = Uint8Array | null | (Uint8Array | null)[] | undefined;
+
 export async function connect(
   options: KafkaOptions,
-): Promise<Transport<KafkaName>> {
+): Promise<Transport<KafkaName, KafkaHeader>> {
   const kafka = await Connection.open(options);
   return transportOn<KafkaName>({
     kind: "Kafka",
@@ -42,7 +45,7 @@ export async function connect(
     receive: (receiver, name) => receive(kafka, receiver, name),
     letters: (of, name) => letterStore(kafka, of, name),
     close: () => kafka.close(),
-  });
+  }) as Transport<KafkaName, KafkaHeader>;
 }
 
 async function receive<T>(

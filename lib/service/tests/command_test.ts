@@ -24,23 +24,8 @@ import {
   until,
 } from "../../../compose/harness/place.ts";
 import { OwnBroker } from "../../../compose/harness/own-brokers.ts";
+import { command, start } from "./command.ts";
 import { rabbitmqctl } from "./rabbitmq/tools.ts";
-
-function start({ transport, topic, stack }, [verb, ...flags], env) {
-  return stack.use(
-    Script.task("dlq", [transport, verb, topic, ...flags], { env }),
-  );
-}
-
-async function command(place, args, env) {
-  const script = start(place, args, env);
-  const code = await script.exited;
-  return {
-    code,
-    lines: script.lines.map(({ text }) => text),
-    output: script.output,
-  };
-}
 
 async function fileWith(place, name, text) {
   const file = join(await place.folder(), name);

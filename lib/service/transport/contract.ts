@@ -2,12 +2,18 @@
 
 // What every transport offers, and the names that they share.
 
-import type { Envelope, Log, PumpOptions, Result } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
+import type { DeadLetter } from "../our-headers.ts";
+import type { PumpOptions, Result } from "../pump.ts";
+import type { Log } from "../report.ts";
 
 export { MAX_DELAY } from "../actions.ts";
 
-/** A connection to a broker. `Name` is how that broker names a subscription. */
-export interface Transport<Name = { topic: string }>
+/**
+ * A connection to a broker. `Name` is how that broker names a subscription, and
+ * `Header` is the type of a sender's header in a letter.
+ */
+export interface Transport<Name = { topic: string }, Header = unknown>
   extends Sender, AsyncDisposable {
   /** RabbitMQ: like `send`, but it rejects if no queue took the message. */
   publish(
@@ -17,7 +23,7 @@ export interface Transport<Name = { topic: string }>
   ): Promise<string>;
   /** Handles messages until the subscription's signal aborts, or `close`. */
   receive<T>(subscription: Name & Subscription<T>): Promise<void>;
-  deadLetters(of: Name & Running & Delays & Progress): DeadLetters;
+  deadLetters(of: Name & Running & Delays & Progress): DeadLetters<Header>;
   /** Stops the receivers, waits for them, and disconnects for good. */
   close(): Promise<void>;
 }
@@ -53,6 +59,16 @@ export interface Progress {
   onProgress?: (letters: number) => void;
   /** Called by `status` before it looks at the letters, which may fail. */
   onCounts?: (counts: Counts) => void;
+  /** Hears what a filter has found so far. The call then reads past its limit. */
+  onMatches?: (matches: Matches) => void;
+}
+
+export interface Matches {
+  matched: number;
+  /** How many letters the call has looked at. */
+  total: number;
+  /** The ids that were asked for, and that no match has had. */
+  missing: Set<string>;
 }
 
 export interface Subscription<T>
@@ -82,24 +98,40 @@ export interface Outcome extends Result {
   ms: number;
 }
 
-export interface Only {
-  id?: string;
-  where?: (letter: Envelope) => unknown;
+/** A letter must meet every filter that is given. */
+export interface Only<Header = unknown> {
+  id?: string | readonly string[];
+  /** When it became a letter: a Date, ISO 8601, or an age such as "90m". */
+  since?: Date | string;
+  until?: Date | string;
+  where?: (letter: DeadLetter<Header>) => unknown;
   /** At most this many. */
   limit?: number;
 }
 
-export interface DeadLetters {
+export interface Replay<Header = unknown> extends Only<Header> {
+  /** At most this many letters a second. */
+  rate?: number;
+  /** With one id: what to send in place of that letter's body. */
+  body?: string | Uint8Array;
+}
+
+export interface DeadLetters<Header = unknown> {
+  /** The numbers for an alert. It works beside any other call. */
+  counts(): Promise<Counts & { letters: number }>;
   /** The backlog, what waits for a retry, and why the letters are there. */
-  status(only?: Only): Promise<Status>;
+  status(only?: Only<Header>): Promise<Status>;
   /** The letters that are there now. It removes nothing. */
-  list(only?: Only): Promise<Envelope[]>;
+  list(only?: Only<Header>): Promise<DeadLetter<Header>[]>;
   /** Shows every letter, then follows new ones. It removes nothing. */
-  watch(show: (letter: Envelope) => void, only?: Only): Promise<void>;
+  watch(
+    show: (letter: DeadLetter<Header>) => void,
+    only?: Only<Header>,
+  ): Promise<void>;
   /** Sends back what is there now. Resolves with the count. */
-  replay(only?: Only & { body?: string | Uint8Array }): Promise<number>;
+  replay(only?: Replay<Header>): Promise<number>;
   /** Discards what is there now. Resolves with the count. */
-  purge(only?: Only): Promise<number>;
+  purge(only?: Only<Header>): Promise<number>;
 }
 
 /** What a broker can count without reading a letter. */

@@ -2,44 +2,30 @@
 
 // The rules of the calls on dead letters, which are the same on every broker.
 
-import type { Envelope } from "../pump.ts";
-import { clone, countIn } from "../envelope.ts";
-import { plainText } from "../report.ts";
-import type { Counts, DeadLetters, Only, Progress } from "./contract.ts";
-import {
-  bytesOf,
-  checkFunctions,
-  checkOptions,
-  checkWhole,
-  type Named,
-  wrong,
-} from "./options.ts";
+import { countIn, type Envelope } from "../envelope.ts";
+import { type DeadLetter, forCaller } from "../our-headers.ts";
+import type { Log } from "../report.ts";
+import type { Counts, DeadLetters, Progress } from "./contract.ts";
+import { type Chosen, chosenBy, type Verb } from "./only.ts";
+import { checkFunctions, type Named } from "./options.ts";
+import { paceOf } from "./pace.ts";
+import { type Fate, noLetterHas, type Pass, passFor } from "./pass.ts";
 import { type Broker, Session } from "./session.ts";
 import { Tally } from "./status.ts";
 
 const MAX_REPLAYS = 5;
 
-/** Whether it has been replayed so often that only its id will do so again. */
-export const needsItsId = ({ headers }: Envelope): boolean =>
-  countIn(headers.ReplayCount) >= MAX_REPLAYS;
-
-/** One walk along the letters that were there when it began, oldest first. */
-export interface Pass {
-  /** How many letters it wants at most. */
-  limit: number;
-  /** Whether it has an id or a condition, which a letter may fail. */
-  filtered: boolean;
-  /** Says whether the letter is to leave the DLQ. Await each before the next. */
-  choose(letter: Envelope): Promise<boolean>;
-  /** Once this is true, `choose` need see no more. */
-  enough(): boolean;
-}
-
 /** The part that each broker does in its own way. */
 export interface LetterStore extends Named {
   dlq: string;
-  /** Shows every letter, and each new one, until the signal aborts. */
-  watch(show: (letter: Envelope) => Promise<void>): Promise<void>;
+  /**
+   * Shows every letter, and each new one, until the signal aborts. It calls
+   * `onRestart` whenever it is about to show them again from the top.
+   */
+  watch(
+    show: (letter: Envelope) => Promise<void>,
+    onRestart: () => void,
+  ): Promise<void>;
   /** Makes a pass that chooses none. */
   look(pass: Pass): Promise<void>;
   /**
@@ -50,8 +36,10 @@ export interface LetterStore extends Named {
     pass: Pass,
     replayOf?: (letter: Envelope) => Envelope,
   ): Promise<number>;
-  /** Counts without reading a letter, so it works where a look may not. */
+  /** Counts the source and what waits, so it works where a look may not. */
   counts(): Promise<Counts>;
+  /** How many letters there are, with no pass and no lock. */
+  length(): Promise<number>;
 }
 
 /** Runs one call on a store of its own. `stop` aborts that store's signal. */
@@ -59,69 +47,70 @@ export type WithStore = <R>(
   call: (store: LetterStore, stop: () => void) => Promise<R>,
 ) => Promise<R>;
 
-type Chosen = Only & Progress & { body?: Uint8Array };
-
 export function deadLettersIn(
   withStore: WithStore,
-  { onProgress, onCounts }: Progress,
+  log: Log,
+  progress: Progress,
 ): DeadLetters {
-  const chosenBy = (call: string, given: unknown[]): Chosen => ({
-    ...checkedOnly(call, given),
-    onProgress,
-  });
+  function read(verb: Verb, given: unknown[]): Chosen {
+    const chosen = chosenBy(verb, given);
+    if (chosen.assumed) log.info(chosen.assumed);
+    return chosen;
+  }
 
-  async function look(
-    store: LetterStore,
-    only: Only,
-    visit: (letter: Envelope) => void,
-  ): Promise<void> {
-    await store.look(passFor(only, showTo(visit)));
-    store.signal.throwIfAborted(); // A part must not pass for the whole.
+  async function countAround(store: LetterStore): Promise<Counts> {
+    const counts = await store.counts();
+    counts.waiting.sort((a, b) => a.delay - b.delay);
+    progress.onCounts?.(counts);
+    return counts;
   }
 
   return {
-    async status(...given) {
-      const only = chosenBy("status", given);
+    async counts(...given) {
+      if (given.length > 0) throw new TypeError("counts takes no filter");
       return await withStore(async (store) => {
-        const counts = await store.counts();
-        counts.waiting.sort((a, b) => a.delay - b.delay);
-        onCounts?.(counts);
-        const tally = new Tally();
-        await look(store, only, (letter) => tally.add(letter));
+        const counts = await countAround(store);
+        return { ...counts, letters: await store.length() };
+      });
+    },
+    async status(...given) {
+      const tally = new Tally();
+      const add = showTo((letter) => tally.add(letter));
+      const pass = passFor("status", read("status", given), progress, add);
+      return await withStore(async (store) => {
+        const counts = await countAround(store);
+        await look(store, pass);
         return { ...counts, letters: tally.letters, groups: tally.groups() };
       });
     },
     async list(...given) {
-      const only = chosenBy("list", given);
-      const letters: Envelope[] = [];
-      const keep = (letter: Envelope): unknown => letters.push(clone(letter));
-      await withStore((store) => look(store, only, keep));
+      const letters: DeadLetter[] = [];
+      const keep = showTo((letter) => letters.push(forCaller(letter)));
+      const pass = passFor("list", read("list", given), progress, keep);
+      await withStore((store) => look(store, pass));
       return letters;
     },
     async watch(show, ...given) {
       checkFunctions({ show });
-      const only = chosenBy("watch", given);
-      const pass = passFor(only, showTo(show));
+      const visit = showTo((letter) => show(forCaller(letter)));
+      const pass = passFor("watch", read("watch", given), progress, visit);
       await withStore((store, stop) =>
         store.watch(async (letter) => {
           await pass.choose(letter);
           if (pass.enough()) stop();
-        })
+        }, pass.recount)
       );
     },
     async replay(...given) {
-      const only = chosenBy("replay", given);
-      return await withStore((store) => remove(store, "replay", only));
+      const only = read("replay", given);
+      return await withStore((it) => remove(it, "replay", only, progress));
     },
     async purge(...given) {
-      const only = chosenBy("purge", given);
-      return await withStore((store) => remove(store, "purge", only));
+      const only = read("purge", given);
+      return await withStore((it) => remove(it, "purge", only, progress));
     },
   };
 }
-
-/** A letter that is passed over doesn't count towards the limit. */
-type Fate = "leaves" | "stays" | "is passed over";
 
 const showTo =
   (show: (letter: Envelope) => void) => (letter: Envelope): Fate => {
@@ -129,45 +118,16 @@ const showTo =
     return "stays";
   };
 
-interface Met {
-  letters: number;
-  /** Whether any had the id, whatever the condition made of it. */
-  id: boolean;
-}
-
-function passFor(
-  only: Chosen,
-  fateOf: (letter: Envelope) => Fate,
-): Pass & { met: Met } {
-  const { id, where, onProgress } = only;
-  const met = { letters: 0, id: false };
-  let left = only.limit ?? Infinity;
-  return {
-    limit: left,
-    filtered: id !== undefined || where !== undefined,
-    enough: () => left <= 0,
-    met,
-    async choose(letter) {
-      if (left <= 0) return false;
-      met.letters++;
-      onProgress?.(met.letters);
-      // An id may be typed as it is, or as `watch` printed it.
-      if (id !== undefined && plainText(id) !== plainText(letter.id)) {
-        return false;
-      }
-      met.id = true;
-      if (where && !await where(clone(letter))) return false;
-      const fate = fateOf(letter);
-      if (fate !== "is passed over") left--;
-      return fate === "leaves";
-    },
-  };
+async function look(store: LetterStore, pass: Pass): Promise<void> {
+  await store.look(pass);
+  store.signal.throwIfAborted(); // A part must not pass for the whole.
 }
 
 async function remove(
   store: LetterStore,
-  call: "replay" | "purge",
+  verb: "replay" | "purge",
   only: Chosen,
+  progress: Progress,
 ): Promise<number> {
   const { topic, dlq, log, signal } = store;
   let chosen = 0;
@@ -175,9 +135,8 @@ async function remove(
   function fateOf(letter: Envelope): Fate {
     // One only: another letter with the same id may need another body.
     if (only.body && chosen++ > 0) return "is passed over";
-    if (call === "purge" || only.id !== undefined) return "leaves";
-    if (!needsItsId(letter)) return "leaves";
     const replays = countIn(letter.headers.ReplayCount);
+    if (verb === "purge" || only.ids || replays < MAX_REPLAYS) return "leaves";
     const remedy = "name its id to replay it again";
     log.warn(`left ${letter.id} in place after ${replays} replays: ${remedy}`);
     return "is passed over";
@@ -194,44 +153,20 @@ async function remove(
     return { ...letter, headers, body: only.body ?? letter.body };
   }
 
-  const pass = passFor(only, fateOf);
+  const { matches, ...pass } = passFor(verb, only, progress, fateOf);
+  const pace = only.rate ? paceOf(only.rate, store) : undefined;
   const count = await store.remove(
-    pass,
-    call === "replay" ? replayOf : undefined,
+    { ...pass, pace },
+    verb === "replay" ? replayOf : undefined,
   );
-  if (only.id !== undefined && count === 0 && !signal.aborted) {
-    const also = pass.met.id ? " and meets the condition" : "";
-    throw new Error(
-      `no dead letter in ${dlq} has the id ${only.id}${also}: ` +
-        `0 of ${pass.met.letters} matched`,
+  const lacksAnId = matches.missing.size > 0 && !signal.aborted;
+  if (count > 0 || !lacksAnId) {
+    log.info(
+      `${verb === "replay" ? "replayed" : "purged"} ${count} from ${dlq}`,
     );
   }
-  log.info(`${call === "replay" ? "replayed" : "purged"} ${count} from ${dlq}`);
+  if (lacksAnId) throw noLetterHas(dlq, matches, Boolean(only.condition));
   return count;
-}
-
-/** A slip must never widen a call to every letter. */
-function checkedOnly(call: string, given: unknown[]): Chosen {
-  if (given.length === 0) return {};
-  const known = ["id", "where", "limit", ...call === "replay" ? ["body"] : []];
-  try {
-    checkOptions(call, given[0], known);
-    const only = given[0] as Chosen;
-    if (given.length > 1 || Object.keys(only).length === 0) {
-      throw new TypeError(`${call} takes one object, with id, where or limit`);
-    }
-    if ("id" in only && typeof only.id !== "string") {
-      throw wrong("id", "text", only.id);
-    }
-    if ("where" in only) checkFunctions({ where: only.where });
-    if ("limit" in only) checkWhole("limit", only.limit!, 1);
-    if (!("body" in only)) return only;
-    if (!("id" in only)) throw new TypeError("body needs the id of one letter");
-    return { ...only, body: bytesOf("body", only.body!) };
-  } catch (error) {
-    const { message } = error as Error;
-    throw new TypeError(`${message}. Only a bare ${call}() takes every letter`);
-  }
 }
 
 /** Runs a job that has an end in one session, and throws if that is lost. */

@@ -6,7 +6,11 @@
 import { setMaxListeners } from "node:events";
 import type { Envelope } from "../pump.ts";
 import type { Sender, Transport } from "./contract.ts";
-import { deadLettersIn, type LetterStore } from "./dead-letters.ts";
+import {
+  deadLettersIn,
+  type LetterStore,
+  type WithStore,
+} from "./dead-letters.ts";
 import {
   checked,
   checkedName,
@@ -97,17 +101,19 @@ export function transportOn<Name extends { topic: string }>(
       });
     },
     deadLetters(given) {
-      const named = checkedName(given, "onProgress", "onCounts");
+      const named = checkedName(given, "onProgress", "onCounts", "onMatches");
       checkOwnOptions(given, driver.kind);
-      const { onProgress, onCounts } = given;
-      checkOptionalFunctions({ onProgress, onCounts });
+      const { onProgress, onCounts, onMatches } = given;
+      const progress = { onProgress, onCounts, onMatches };
+      checkOptionalFunctions(progress);
       driver.letters(named, given); // It checks the broker's own options.
-      return deadLettersIn((call) =>
+      const withStore: WithStore = (call) =>
         stoppable(
           named.signal,
           (signal, stop) =>
             call(driver.letters({ ...named, signal }, given), stop),
-        ), { onProgress, onCounts });
+        );
+      return deadLettersIn(withStore, named.log, progress);
     },
     close,
     [Symbol.asyncDispose]: close,

@@ -4,7 +4,7 @@
 // their number.
 
 import { asText, type Envelope } from "../envelope.ts";
-import { errorOf } from "../letter-error.ts";
+import { errorOf, timeOf } from "../letter-error.ts";
 import type { LetterGroup } from "./contract.ts";
 
 /** Past this many errors that differ only in numbers, those are one group. */
@@ -37,23 +37,26 @@ export function isIn(group: LetterGroup, letter: Envelope): boolean {
 
 export class Tally {
   letters = 0;
+  /** Whether any group stands for errors that differ in their numbers. */
+  hasFolded = false;
   readonly #kinds = new Map<string, Kind>();
   /** What was folded away, for each reason. */
   readonly #others = new Map<string, LetterGroup>();
 
   add(letter: Envelope): void {
     this.letters++;
-    const { headers } = letter;
     const reason = reasonOf(letter);
     const error = groupedErrorOf(letter);
-    const time = new Date(asText(headers.RejectionTimestamp ?? "")).toJSON();
+    const time = timeOf(letter).toJSON();
     const times = time ? { first: time, last: time } : {};
     const one = { reason, error, count: 1, ...times };
 
     const kind = this.#kindOf(reason, error);
     merge(kind.whole, one);
     if (kind.variants) mergeInto(kind.variants, error, one);
-    if (kind.variants?.size! > MAX_VARIANTS) kind.variants = undefined;
+    if (!kind.variants || kind.variants.size <= MAX_VARIANTS) return;
+    kind.variants = undefined;
+    this.hasFolded = true;
   }
 
   /** The largest first. */

@@ -5,19 +5,16 @@
 import type { Cluster } from "kafkajs";
 import type { Envelope } from "../../envelope.ts";
 import { type Counts, dlqOf, waitQueueOf } from "../../transport/contract.ts";
-import {
-  type LetterStore,
-  type Pass,
-  runToEnd,
-} from "../../transport/dead-letters.ts";
+import { type LetterStore, runToEnd } from "../../transport/dead-letters.ts";
 import { MissingDlqError, missingNotice } from "../../transport/missing-dlq.ts";
 import { checkName, type Named } from "../../transport/options.ts";
+import type { Pass } from "../../transport/pass.ts";
 import { type Session, sleep, stayConnected } from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
 import { throwExplained } from "../client/errors.ts";
 import { hasTopic } from "../client/fetch.ts";
 import { letterOf } from "../client/record.ts";
-import { countsOf } from "./counts.ts";
+import { countsOf, lengthOf } from "./counts.ts";
 import { lock } from "./lock.ts";
 import { Origins } from "./origins.ts";
 import { TopicReader } from "./reader.ts";
@@ -64,7 +61,7 @@ export function letterStore(
     };
   }
 
-  function watch(show: (letter: Envelope) => Promise<void>): Promise<void> {
+  const watch: LetterStore["watch"] = (show, onRestart) => {
     const notice = missingNotice(missing, log);
 
     async function follow(cluster: Cluster, session: Session): Promise<void> {
@@ -75,6 +72,7 @@ export function letterStore(
         await sleep(POLL_MS, session.signal);
         if (session.signal.aborted) return;
       }
+      onRestart();
       const origins = new Origins(kafka, { ...named, group }, "look");
       const walk = await open(cluster, session, origins, {
         choose: (letter) => session.work(() => show(letter)).then(() => false),
@@ -90,7 +88,7 @@ export function letterStore(
     }
     const listener = { queue: dlq, log, signal };
     return stayConnected(kafka, listener, reading(follow));
-  }
+  };
 
   async function checkExists(cluster: Cluster): Promise<void> {
     if (!await hasTopic(cluster, dlq)) throw new MissingDlqError(missing);
@@ -118,7 +116,7 @@ export function letterStore(
 
     async function sweepAll(cluster: Cluster, session: Session): Promise<void> {
       const walk = await open(cluster, session, origins, pass);
-      count = await sweep(walk, log, replay);
+      count = await sweep(walk, log, replay, pass.pace);
     }
     await runToEnd(kafka, signal, async (session) => {
       await kafka.reading(checkExists, session);
@@ -130,20 +128,33 @@ export function letterStore(
     return count;
   }
 
-  async function counts(): Promise<Counts> {
-    let found: Counts;
-    async function count(cluster: Cluster): Promise<void> {
+  async function countWith<R>(
+    count: (cluster: Cluster) => Promise<R>,
+    options?: { isolationLevel: number },
+  ): Promise<R> {
+    let found: R;
+    async function countAll(cluster: Cluster): Promise<void> {
       await checkExists(cluster);
-      found = await countsOf(kafka, cluster, { topic, group }, signal);
+      found = await count(cluster);
     }
-    // What waits behind an open transaction is stuck too.
-    const all = { isolationLevel: 0 };
-    await runToEnd(kafka, signal, (it) => kafka.reading(count, it, all));
+    await runToEnd(kafka, signal, (it) => kafka.reading(countAll, it, options));
     signal.throwIfAborted();
     return found!;
   }
 
-  return { ...named, dlq, watch, look, remove, counts };
+  const counts = (): Promise<Counts> =>
+    countWith(
+      (cluster) => countsOf(kafka, cluster, { topic, group }, signal),
+      { isolationLevel: 0 }, // What waits behind an open transaction is stuck.
+    );
+
+  const length = (): Promise<number> =>
+    countWith(async (cluster) => {
+      await new Origins(kafka, { ...named, group }, "look").conclude();
+      return await lengthOf(kafka, cluster, dlq);
+    });
+
+  return { ...named, dlq, watch, look, remove, counts, length };
 }
 
 /** Each letter that the reader has not yet read, unless it is marked. */

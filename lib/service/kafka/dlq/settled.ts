@@ -47,6 +47,17 @@ export class SettledLetters {
     return this.#marks.size > 0 && this.#marks.has(mark.join());
   }
 
+  /** Counts a partition's marks from that offset and time on, up to `end`. */
+  count([partition, first, oldest]: Mark, end: number): number {
+    let count = 0;
+    for (const mark of this.#marks) {
+      if (!mark.startsWith(`${partition},`)) continue;
+      const [, offset, timestamp] = mark.split(",").map(Number);
+      if (offset >= first && offset < end && timestamp >= oldest) count++;
+    }
+    return count;
+  }
+
   /** Creates the topic of marks, so that no letter is replayed in vain. */
   prepare(): Promise<void> {
     return this.#kafka.declare(this.#dlq, [this.#topic]);

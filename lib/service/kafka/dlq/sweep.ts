@@ -5,6 +5,7 @@
 import { hasCode } from "../../../kafka.ts";
 import type { Envelope } from "../../envelope.ts";
 import { errorText, type Log } from "../../report.ts";
+import type { Pace } from "../../transport/pace.ts";
 import { letterOf } from "../client/record.ts";
 import type { TopicReader } from "./reader.ts";
 import { type Mark, markOf, type SettledLetters } from "./settled.ts";
@@ -26,8 +27,10 @@ export async function sweep(
   { reader, settled, choose, isOver }: Walk,
   log: Log,
   replay?: (letter: Envelope) => Promise<void>,
+  pace?: Pace,
 ): Promise<number> {
-  const batchSize = replay ? REPLAY_BATCH : PURGE_BATCH;
+  const most = replay ? REPLAY_BATCH : PURGE_BATCH;
+  const batchSize = Math.min(most, pace?.step ?? most);
   const batch: { mark: Mark; letter: Envelope }[] = [];
   /** Partitions in which a letter stays. */
   const kept = new Set<number>();
@@ -37,6 +40,7 @@ export async function sweep(
   async function settleBatch(): Promise<void> {
     if (batch.length === 0) return;
     if (count === 0) await settled.prepare();
+    await pace?.wait(batch.length);
     if (replay) await Promise.all(batch.map(({ letter }) => replay(letter)));
     await settled.add(batch.map(({ mark }) => mark));
     count += batch.length;

@@ -18,6 +18,8 @@ export interface Access {
   connection: ChannelModel;
   /** A second connection, so that our acks get through during an alarm. */
   publishing(): Promise<Link>;
+  /** While we read the DLQ: its length at our last count, with what we hold. */
+  length?: number;
 }
 
 /** How long a pass that holds letters waits, once it is told to stop. */

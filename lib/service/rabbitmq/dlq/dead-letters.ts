@@ -88,7 +88,16 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     return counts;
   }
 
-  const watch: LetterStore["watch"] = (show) => {
+  async function length(): Promise<number> {
+    let letters!: number;
+    await run(async (session, connection) => {
+      letters = await new DlqLock(await accessTo(session, connection)).length();
+    });
+    signal.throwIfAborted();
+    return letters;
+  }
+
+  const watch: LetterStore["watch"] = (show, onRestart) => {
     const broker = new ReconnectingBroker(rabbit.name);
     const notice = missingNotice(missing, log);
     async function open(session: Session): Promise<void> {
@@ -100,6 +109,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
         await sleep(250, session.signal);
         session.signal.throwIfAborted();
       }
+      onRestart();
       await startWatch(await accessTo(session, connection), show);
       broker.hasWorked = true;
     }
@@ -112,6 +122,7 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
     dlq,
     watch,
     counts,
+    length,
     look: async (pass) => void await carryOut(pass),
     remove: (pass, replayOf) => carryOut({ ...pass, removes: true, replayOf }),
   };

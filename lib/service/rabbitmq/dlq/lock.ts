@@ -16,12 +16,16 @@ import { declareExclusive, secondsToTakeBack } from "../client/exclusive.ts";
 import { aside, find } from "../client/queues.ts";
 import type { Access } from "./access.ts";
 import { countOf } from "./counts.ts";
+import { askLength, tellLength } from "./length.ts";
 import { notify } from "./publish.ts";
 
 const PATIENCE_MS = 5000;
 /** A watch that is going round the letters must finish before it makes way. */
 const PATIENCE_WITH_A_WATCH_MS = 300_000;
+const SAY_AFTER_MS = 2000;
+const LENGTH_TRIES = 6;
 
+type Note = "ping" | "make way";
 type State = "ours" | "not ours" | "forbidden" | "node down";
 
 interface Turn {
@@ -39,6 +43,10 @@ export class BusyError extends Error {
     );
   }
 }
+
+const waitingForWatch = (dlq: string): string =>
+  `waiting up to 5 minutes for a pump-dlq watch to let go of ${dlq}: it is ` +
+  "going round the letters, or is suspended";
 
 export class DlqLock {
   readonly #access: Access;
@@ -58,27 +66,35 @@ export class DlqLock {
     this.#sign = `${this.#name}.watch`;
   }
 
+  /** Whether it does without the lock, which is on a node that is down. */
+  get isLost(): boolean {
+    return this.#state === "node down";
+  }
+
   /** Resolves once nobody else is reading the letters. */
   async claim(): Promise<Turn> {
-    const { connection, dlq, type, session: { signal } } = this.#access;
+    const { dlq, log, session: { signal } } = this.#access;
     const start = Date.now();
+    let hasSaid = false;
     for (let end = start + PATIENCE_MS; Date.now() < end;) {
+      const wasLost = this.isLost;
       if (this.#state !== "ours") this.#state = await this.#tryLock();
+      if (this.isLost && !wasLost) end = Date.now() + PATIENCE_MS;
       // Readers that do without the lock must not all count at the same moment.
       if (this.#state !== "ours") await sleep(Math.random() * 300, signal);
       signal.throwIfAborted();
       if (this.#state === "not ours") {
-        const mayWait = Date.now() - start < PATIENCE_WITH_A_WATCH_MS;
-        if (mayWait && await this.#isMakingWay()) {
+        const waited = Date.now() - start;
+        if (waited < PATIENCE_WITH_A_WATCH_MS && await this.#isMakingWay()) {
           end = Date.now() + PATIENCE_MS;
+          if (waited > SAY_AFTER_MS && !hasSaid) log.warn(waitingForWatch(dlq));
+          hasSaid = waited > SAY_AFTER_MS;
         }
         continue;
       }
-      const queue = await countOf(connection, dlq);
-      if (!queue) throw new Error(`${dlq} was deleted`);
-      const dead = this.#state === "node down" && type === "quorum" ? 1 : 0;
-      const { messageCount: letters, consumerCount: deadConsumers } = queue;
-      if (deadConsumers <= dead) return { letters, deadConsumers };
+      const turn = await this.#countIfUnread();
+      this.#access.length = turn?.letters;
+      if (turn) return turn;
       // Another client is reading. If we kept the lock and our node crashed,
       // the next reader would take that client's consumer for our dead one.
       await this.release();
@@ -87,19 +103,47 @@ export class DlqLock {
     throw new BusyError(dlq);
   }
 
-  /** Hears requests until the lock is released, and shows that it does. */
-  async #listen(onRequest: () => void): Promise<void> {
+  /** Counts the letters, whoever has the lock, and asks nobody to make way. */
+  async length(): Promise<number> {
+    const { dlq, session: { signal } } = this.#access;
+    for (let tries = 0; tries < LENGTH_TRIES; tries++) {
+      if (await this.#exists(this.#name)) {
+        const told = await askLength(this.#access, this.#name);
+        if (told !== undefined) return told;
+        this.#state = await this.#askOwner("ping");
+      }
+      const turn = await this.#countIfUnread();
+      if (turn) return turn.letters;
+      await sleep(500, signal);
+      signal.throwIfAborted();
+    }
+    throw new BusyError(dlq);
+  }
+
+  async #countIfUnread(): Promise<Turn | undefined> {
+    const { connection, dlq, type } = this.#access;
+    const queue = await countOf(connection, dlq);
+    if (!queue) throw new Error(`${dlq} was deleted`);
+    const dead = this.isLost && type === "quorum" ? 1 : 0;
+    const { messageCount: letters, consumerCount: deadConsumers } = queue;
+    if (deadConsumers <= dead) return { letters, deadConsumers };
+  }
+
+  /** Hears notes until the lock is released. A watch shows that it does. */
+  async #listen(): Promise<void> {
     const { connection } = this.#access;
     const channel = await connection.createChannel();
     try {
       await channel.on("error", noop).consume(this.#name, (note) => {
         if (!note) channel.close().catch(noop); // We have released the lock.
-        else if (note.properties.messageId === "make way") onRequest();
+        else if (note.properties.messageId === "make way") this.#onRequest?.();
+        else tellLength(this.#access, note);
       }, { noAck: true });
     } catch (error) {
       if (codeOf(error) === ACCESS_REFUSED) return;
       throw error;
     }
+    if (!this.#onRequest) return;
     this.#showsSign = await declareExclusive(connection, this.#sign) === "ours";
   }
 
@@ -116,25 +160,29 @@ export class DlqLock {
 
   async #tryLock(): Promise<State> {
     const state = await declareExclusive(this.#access.connection, this.#name);
-    if (state === "ours" && this.#onRequest) {
-      await this.#listen(this.#onRequest);
-    }
-    return state === "not ours" ? await this.#askOwner() : state;
+    if (state === "ours") await this.#listen();
+    if (state !== "not ours") return state;
+    return await this.#askOwner(this.#onRequest ? "ping" : "make way");
   }
 
   /** Whether the owner is a watch, which has been asked to make way. */
   async #isMakingWay(): Promise<boolean> {
     if (this.#onRequest || !this.#noteArrived) return false;
-    return await find(this.#access.connection, this.#sign)
+    return await this.#exists(this.#sign);
+  }
+
+  /** For another connection's exclusive queue. */
+  #exists(queue: string): Promise<boolean> {
+    return find(this.#access.connection, queue)
       .then(() => false, (error) => codeOf(error) === RESOURCE_LOCKED);
   }
 
   /** A lock that is being released nacks a note too, so we send many. */
-  async #askOwner(): Promise<State> {
+  async #askOwner(note: Note): Promise<State> {
     const { connection, log, session: { signal } } = this.#access;
     const seconds = secondsToTakeBack(connection);
-    for (let nacks = 1; await this.#isNacked(); nacks++) {
-      if (this.#state === "node down" || nacks > 4 * seconds) {
+    for (let nacks = 1; await this.#isNacked(note); nacks++) {
+      if (this.isLost || nacks > 4 * seconds) {
         return "node down";
       }
       if (nacks === 3) {
@@ -148,8 +196,7 @@ export class DlqLock {
     return "not ours";
   }
 
-  async #isNacked(): Promise<boolean> {
-    const note = this.#onRequest ? "ping" : "make way";
+  async #isNacked(note: Note): Promise<boolean> {
     const refusal = await notify(this.#access, this.#name, note)
       .catch((error) => error);
     this.#noteArrived = !refusal;

@@ -12,7 +12,7 @@
 // A removal can't, since every letter that is held makes each ack slower.
 
 import type { Envelope } from "../../envelope.ts";
-import type { Pass } from "../../transport/dead-letters.ts";
+import type { Pass } from "../../transport/pass.ts";
 import { noop } from "../../transport/session.ts";
 import { NackedError } from "../client/confirms.ts";
 import { find, provision, sourceQueue } from "../client/queues.ts";
@@ -23,6 +23,8 @@ import { checkMayPublish, store } from "./publish.ts";
 import { Reader } from "./reader.ts";
 
 const BATCH = 200;
+/** A slow replay holds no letter for longer, or the consumer would time out. */
+const HOLD_SECONDS = 5;
 
 export interface Task extends Pass {
   /** Without it the pass only looks. */
@@ -113,10 +115,12 @@ class DlqPass {
   }
 
   #batchSize(): number {
-    const wanted = this.#takesOldest()
-      ? this.#task.limit - this.removed
-      : BATCH;
-    return Math.min(BATCH, wanted, Math.max(this.#left, this.#skipped));
+    const { limit, pace } = this.#task;
+    const sizes = [BATCH, Math.max(this.#left, this.#skipped)];
+    if (this.#takesOldest()) {
+      sizes.push(limit - this.removed, pace?.step ?? BATCH);
+    } else if (pace && this.#wantsMore()) sizes.push(pace.rate * HOLD_SECONDS);
+    return Math.min(...sizes);
   }
 
   /** Resolves with whether the DLQ had anything to give. */
@@ -136,11 +140,12 @@ class DlqPass {
     return messages.length > 0;
   }
 
-  /** Resolves with the letters that are to leave the DLQ. */
-  async #choose(batch: Letter[]): Promise<Set<Letter>> {
+  /** Takes letters off `unseen`, until it has chosen `most` to leave the DLQ. */
+  async #choose(unseen: Letter[], most = Infinity): Promise<Set<Letter>> {
     const chosen = new Set<Letter>();
     try {
-      for (const letter of batch) {
+      while (unseen.length > 0 && chosen.size < most) {
+        const letter = unseen.shift()!;
         // Finish a batch of the oldest even at Ctrl-C. If one of its letters
         // stayed, every other letter would have to be renewed behind it.
         if (!this.#wantsMore() && !this.#takesOldest()) break;
@@ -153,24 +158,35 @@ class DlqPass {
   }
 
   async #removeFrom(batch: Letter[]): Promise<void> {
-    const { topic, session } = this.#access;
-    const { replayOf } = this.#task;
     // We hold these while the caller's condition runs, and it may crash. So if
     // the first batch has used up a delivery, we renew them all beforehand.
     if (this.#mayPostpone) this.postponed = batch.some(isRedelivered);
     this.#mayPostpone = false;
-    const leaving = await this.#choose(batch);
-    if (replayOf && leaving.size > 0) {
-      const copyOf = (letter: Letter) => withRoute(replayOf(letter.shown()));
-      const failed = await store(this.#access, topic, [...leaving], copyOf);
-      for (const [letter, error] of failed) {
-        leaving.delete(letter);
-        session.lose(error);
+    const [unseen, staying] = [[...batch], new Set(batch)];
+    do {
+      const leaving = await this.#choose(unseen, this.#task.pace?.step);
+      if (leaving.size > 0) await this.#replay(leaving);
+      for (const letter of leaving) {
+        this.#reader.ack(letter.message);
+        staying.delete(letter);
       }
+      this.removed += leaving.size;
+    } while (unseen.length > 0 && this.#wantsMore());
+    await this.#keep([...staying]);
+  }
+
+  /** A letter whose copy is not stored is taken out of `leaving`. */
+  async #replay(leaving: Set<Letter>): Promise<void> {
+    const { topic, session } = this.#access;
+    const { replayOf, pace } = this.#task;
+    if (!replayOf) return;
+    await pace?.wait(leaving.size);
+    const copyOf = (letter: Letter) => withRoute(replayOf(letter.shown()));
+    const failed = await store(this.#access, topic, [...leaving], copyOf);
+    for (const [letter, error] of failed) {
+      leaving.delete(letter);
+      session.lose(error);
     }
-    for (const { message } of leaving) this.#reader.ack(message);
-    this.removed += leaving.size;
-    await this.#keep(batch.filter((letter) => !leaving.has(letter)));
   }
 
   async #keep(letters: Letter[]): Promise<void> {

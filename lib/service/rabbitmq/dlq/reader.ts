@@ -83,6 +83,8 @@ export class Reader {
     if (consumerCount > this.#allowed) throw new BusyError(dlq);
     // Only a queue that has no leader fails to count our consumer.
     this.#isEmpty = messageCount === 0 && consumerCount > 0;
+    if (consumerCount === 0) return;
+    this.#access.length = messageCount + this.#acks.held - this.#settled;
   }
 
   /** The ack waits for the next request, since it brings another letter. */

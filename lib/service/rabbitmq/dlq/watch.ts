@@ -7,6 +7,7 @@
 import { asText, type Envelope } from "../../envelope.ts";
 import { sleep } from "../../transport/session.ts";
 import { type Access, ask } from "./access.ts";
+import { countOf } from "./counts.ts";
 import { Letter } from "./letter.ts";
 import { BusyError, DlqLock } from "./lock.ts";
 import { makePass } from "./pass.ts";
@@ -15,13 +16,15 @@ import { Reader } from "./reader.ts";
 const BATCH = 2000;
 /** Time for the reader that has asked to take the lock. */
 const MAKE_WAY_MS = 1000;
+/** Letters may come and go between two counts, so we don't trust them for long. */
+const COUNTS_PER_LOOK = 30;
 
 /** Resolves once it has shown what is there, and goes on until the session ends. */
 export async function startWatch(
   access: Access,
   show: (letter: Envelope) => Promise<void>,
 ): Promise<void> {
-  const { topic, dlq, session, log } = access;
+  const { topic, dlq, connection, session, log } = access;
   const { signal } = session;
   /** Whether another reader wants the DLQ. */
   let asked = false;
@@ -62,6 +65,15 @@ export async function startWatch(
     asked = false;
   }
 
+  /** With no lock we would hear no request, so we hold nothing. */
+  async function countUntilChanged(): Promise<void> {
+    for (let n = 0; n < COUNTS_PER_LOOK && !signal.aborted; n++) {
+      const queue = await countOf(connection, dlq);
+      if (queue?.messageCount !== access.length) return;
+      await sleep(1000, signal);
+    }
+  }
+
   async function waitForTurn(): Promise<void> {
     await sleep(MAKE_WAY_MS, signal);
     for (let said = false;; said = true) {
@@ -76,7 +88,7 @@ export async function startWatch(
 
   async function follow(): Promise<void> {
     while (!signal.aborted) {
-      await ask(session, holdUntilAsked());
+      await ask(session, lock.isLost ? countUntilChanged() : holdUntilAsked());
       await ask(session, waitForTurn());
       await look();
     }

@@ -5,20 +5,12 @@
 import { DatabaseSync } from "node:sqlite";
 import { assertEquals, assertRejects } from "@std/assert";
 import { DeferMessageAction, DontAckAction } from "../../pump.ts";
-import { letterStore } from "../../embedded/dead-letters.ts";
-import { openQueueFile } from "../../embedded/layout.ts";
 import { sleep, testOn, until } from "../../../../compose/harness/place.ts";
 
 const test = (name, body) => testOn(["embedded"], name, body);
 
-async function counter({ options, stack, topic }) {
-  const db = await openQueueFile(options.path);
-  stack.defer(() => db.close());
-  return letterStore(db, { topic }, topic).counts;
-}
-
 test("the backlog has what is held, and not what waits", async (place) => {
-  const counts = await counter(place);
+  const { counts } = place.dlq();
   await place.send("defer", "stuck", "behind");
   await place.fill(4);
   const receiver = await place.listen(({ body }) => {
@@ -34,7 +26,7 @@ test("the backlog has what is held, and not what waits", async (place) => {
 });
 
 test("idle receivers count, and a killed one doesn't", async (place) => {
-  const counts = await counter(place);
+  const { counts } = place.dlq();
   const are = (n) =>
     until(`${n}`, async () => (await counts()).source.receivers === n);
   const worker = place.worker({});

@@ -420,3 +420,19 @@ test("a call waits for a watch that takes long to go round", async (place) => {
   stop.abort();
   await watching;
 });
+
+test("a call says that it waits for a suspended watch", async (place) => {
+  await addLetters(place, 3);
+  const main = ["run", "-A", "lib/service/command/main.ts"];
+  const watch = place.stack.use(
+    new Script([...main, "rabbitmq", "watch", place.topic]),
+  );
+  await watch.prints(/^dead letter/, 3);
+  Deno.kill(watch.pid, "SIGSTOP");
+  const log = memoryLog();
+  const status = place.dlq({ log }).status();
+  await until("a word", () => log.lines.length > 0)
+    .finally(() => Deno.kill(watch.pid, "SIGCONT"));
+  assertEquals((await status).letters, 3);
+  assertEquals(log.lines.map((line) => /watch.*suspended/.test(line)), [true]);
+});
