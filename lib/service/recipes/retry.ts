@@ -6,7 +6,6 @@ import {
   checkOptions,
   checkWhole,
 } from "../transport/options.ts";
-import { isAbort } from "../report.ts";
 
 /**
  * Calls the handler again at once, for a fault that passes by itself, such as a
@@ -35,9 +34,7 @@ export function retry<T>(
         return result;
       } catch (error) {
         if (actionOf(error) || left === 0) throw error;
-        // It was cut short, by a stop or a timeout, and another call would be
-        // too.
-        if (isAbort(error, message.signal)) throw error;
+        message.signal?.throwIfAborted(); // A stop or a timeout ends the calls.
       }
     }
   };

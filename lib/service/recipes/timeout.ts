@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-import { type Handler, throwIfAction } from "../actions.ts";
+import { actionOf, type Handler, throwIfAction } from "../actions.ts";
+import { isAbort } from "../report.ts";
 import {
   checkFunctions,
   checkOptions,
@@ -8,8 +9,8 @@ import {
 } from "../transport/options.ts";
 
 /**
- * After `ms`, aborts the message's signal and fails with a `TimeoutError`,
- * which goes to the next wrapper. A handler that ignores its signal runs on.
+ * After `ms`, aborts the message's signal, and waits for the handler to end. If
+ * the handler fails by that abort, a `TimeoutError` goes to the next wrapper.
  *
  * ```ts
  * import { deferMessageOnError } from "@handler-throws/pump";
@@ -26,26 +27,26 @@ export function timeout<T>(
   const { ms } = options;
   checkWhole("ms", ms, 1);
 
-  return (message) =>
-    new Promise((resolve, reject) => {
-      // Not AbortSignal.any, which can leak under a signal that lives long.
-      const own = new AbortController();
-      const stop = (): void => own.abort(message.signal.reason);
-      if (message.signal.aborted) stop();
-      message.signal.addEventListener("abort", stop);
-      const timer = setTimeout(() => {
-        const error = new Error(`the handler took longer than ${ms} ms`);
-        reject(Object.assign(error, { name: "TimeoutError" }));
-        own.abort(error);
-        message.signal.removeEventListener("abort", stop);
-      }, ms);
-      Promise.resolve().then(() => handler({ ...message, signal: own.signal }))
-        .then((result) => {
-          throwIfAction(result);
-          resolve(result);
-        }).catch(reject).finally(() => {
-          clearTimeout(timer);
-          message.signal.removeEventListener("abort", stop);
-        });
-    });
+  return async (message) => {
+    // Not AbortSignal.any, which can leak under a signal that lives long.
+    const own = new AbortController();
+    const stop = (): void => own.abort(message.signal.reason);
+    if (message.signal.aborted) stop();
+    message.signal.addEventListener("abort", stop);
+    const timer = setTimeout(() => {
+      const error = new Error(`the handler took longer than ${ms} ms`);
+      own.abort(Object.assign(error, { name: "TimeoutError" }));
+    }, ms);
+    try {
+      const result = await handler({ ...message, signal: own.signal });
+      throwIfAction(result);
+      return result;
+    } catch (error) {
+      const cutShort = !actionOf(error) && isAbort(error, own.signal);
+      throw cutShort ? own.signal.reason : error;
+    } finally {
+      clearTimeout(timer);
+      message.signal.removeEventListener("abort", stop);
+    }
+  };
 }
