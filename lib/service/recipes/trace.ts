@@ -61,13 +61,16 @@ type Headers = Envelope["headers"];
 const AS_TEXT = {
   keys: (headers: Headers): string[] => Object.keys(headers),
   get(headers: Headers, name: string): string | string[] | undefined {
-    const value = headers[name];
+    const inAnyCase = (each: string): boolean =>
+      each.toLowerCase() === name.toLowerCase();
+    const value = headers[name] ??
+      headers[Object.keys(headers).find(inAnyCase) ?? name];
     if (Array.isArray(value)) return value.map(asText);
     return value == null ? undefined : asText(value);
   },
 };
 
-/** Put it outside the other wrappers, so that it sees their action. */
+/** Put it inside `inOrder`, and outside the rest, whose action it records. */
 export function traced<T>(
   handler: Handler<T>,
   options: TracedOptions,
@@ -92,7 +95,7 @@ export function traced<T>(
       .filter((link) => link.context);
     const attributes = attributesOf(message, group);
     const span = trace.getTracer("@handler-throws/pump").startSpan(
-      `process ${attributes["messaging.destination.name"]}`,
+      `process ${message.topic}`, // Not the routing key, which may hold an id.
       { kind: api.SpanKind.CONSUMER, attributes, links },
       sender,
     );

@@ -4,6 +4,7 @@
 
 // deno-lint-ignore-file no-import-prefix -- They are not the project's.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import {
   assert,
   assertEquals,
@@ -65,6 +66,19 @@ Deno.test("a span is its sender's child, however the header is stored", async ()
   }
 });
 
+Deno.test("a header's name may be in any case, and the exact one comes first", async () => {
+  const other = traceparent.replace(TRACE, "3".repeat(32));
+  const cases = [
+    { Traceparent: traceparent },
+    { TRACEPARENT: bytes(traceparent) },
+    { TraceParent: other, traceparent },
+  ];
+  for (const headers of cases) {
+    await traced(() => {}, { api })(withHeaders(headers));
+    assertEquals(spans().at(-1).spanContext().traceId, TRACE);
+  }
+});
+
 Deno.test("a message with no trace starts one, and only links to the span around it", async () => {
   const around = api.trace.getTracer("test").startSpan("around");
   const context = api.trace.setSpan(api.ROOT_CONTEXT, around);
@@ -99,7 +113,7 @@ Deno.test("a failure has its error's type, text and stack, and its action", asyn
       "Unexpected end of JSON input",
     ],
     [
-      timeout(() => new Promise(() => {}), { ms: 1 }),
+      timeout(({ signal }) => sleep(3_600_000, 0, { signal }), { ms: 1 }),
       "TimeoutError",
       undefined,
       "the handler took longer than 1 ms",
@@ -135,10 +149,13 @@ Deno.test("inside inOrder, a parked message's retry is in its own trace", async 
     log: memoryLog(),
   });
   const other = "3".repeat(32);
-  await handler(withHeaders({ traceparent: bytes(traceparent) }, "a"));
-  await handler(
-    withHeaders({ traceparent: traceparent.replace(TRACE, other) }, "b"),
-  );
+  const sent = { a: bytes(traceparent), b: traceparent.replace(TRACE, other) };
+  for (const [body, traceparent] of Object.entries(sent)) {
+    await assertRejects(
+      () => handler(withHeaders({ traceparent }, body)),
+      Error,
+    );
+  }
   broken = false;
   await handler.retry();
   await handler.close();
@@ -207,7 +224,7 @@ testOn(
 
 testOn(
   ["rabbitmq"],
-  "a span names the exchange, the routing key and the queue",
+  "a span's name has only the queue, and its attributes have the route",
   async (place) => {
     const { broker, topic } = place;
     const exchange = `${topic}.shop`;
@@ -224,7 +241,7 @@ testOn(
     });
     const { name, attributes } = await until("a span", () => spans()[0]);
     const destination = `${exchange}:order.paid:${topic}`;
-    assertEquals([name, attributes], [`process ${destination}`, {
+    assertEquals([name, attributes], [`process ${topic}`, {
       ...USUAL,
       "messaging.system": "rabbitmq",
       "messaging.destination.name": destination,
