@@ -32,6 +32,8 @@ export interface Message<T> {
   envelope: Envelope;
   /** Aborts when the handler has outstayed the subscription's `grace`. */
   signal: AbortSignal;
+  /** The subscription's, for a wrapper that runs work of its own. */
+  concurrency?: number;
 }
 
 // A wrapper passes its message on whole, whatever fields that has.

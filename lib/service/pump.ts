@@ -40,6 +40,7 @@ export interface PumpOptions<T> {
   /** Kafka: gives the handler's body for a record that has no value. */
   tombstone?: (envelope: Envelope) => T | Promise<T>;
   handler: Handler<T>;
+  concurrency?: number;
   /** In ms. Its length is the retry limit. */
   delays: readonly number[];
   /** From the delay that was asked for to one that has a wait queue. */
@@ -56,7 +57,13 @@ export interface PumpOptions<T> {
 type Reason = "DeliveryError" | "RetriesExhausted" | "Unacceptable";
 
 export interface Result {
-  outcome: "handled" | "rejected" | "deferred" | "not acked" | "dropped";
+  outcome:
+    | "handled"
+    | "rejected"
+    | "deferred"
+    | "not acked"
+    | "dropped"
+    | "parked";
   reason?: Reason;
   error?: unknown;
 }
@@ -68,7 +75,7 @@ export async function pump<T>(
   delivery: Delivery,
   options: PumpOptions<T>,
 ): Promise<Result> {
-  const { topic, handler, signal, stopping, log } = options;
+  const { topic, handler, concurrency, signal, stopping, log } = options;
   const { envelope: { id }, handledCount: deferrals } = delivery;
   const attempt = 1 + deferrals + delivery.redeliveries;
   const finished = watchIfSlow(id, log);
@@ -86,12 +93,14 @@ export async function pump<T>(
 
     try {
       const envelope = clone(delivery.envelope); // So that no copy is changed.
-      const message = { id, topic, body, attempt, deferrals, envelope, signal };
+      const counts = { attempt, deferrals, concurrency };
+      const message = { id, topic, body, envelope, signal, ...counts };
       throwIfAction(await handler(message));
     } catch (error) {
       const settling = new Settling(delivery, options, error);
       const aborted = isAbort(error, signal) || isAbort(error, stopping);
-      if (aborted) return settling.cutShort();
+      // A message that was parked is stored, and must not come again.
+      if (aborted && actionOf(error) !== "park") return settling.cutShort();
       return await settling.obey(actionOf(error), "DeliveryError");
     }
     delivery.ack();
@@ -141,6 +150,9 @@ class Settling<T> {
         );
         this.#delivery.ack();
         return { outcome: "dropped", error };
+      case "park": // inOrder has stored it, and has logged that.
+        this.#delivery.ack();
+        return { outcome: "parked", error };
       default: // Nobody has chosen, and any guess could lose the message.
         this.#options.log.error(
           onTopic(unwrapped(this.#id), this.#options.topic),

@@ -3,7 +3,7 @@
 // When a message fails, it and every later message with its key are parked in
 // SQLite, while other keys flow. Axon calls this a sequenced dead-letter queue.
 
-import { actionOf, DontAckAction, throwIfAction } from "../actions.ts";
+import { Action, actionOf, DontAckAction, throwIfAction } from "../actions.ts";
 import type {
   DeferMessageAction,
   Handler,
@@ -22,6 +22,7 @@ import { errorText, isAbort, textOf } from "../report.ts";
 import { watchIfSlow } from "../slow.ts";
 import { KeyGate } from "./key-gate.ts";
 import { type Parkable, type Parked, Parking } from "./parking.ts";
+import { Slots } from "./slots.ts";
 
 export type { Parked };
 
@@ -58,6 +59,11 @@ export interface InOrder<T> extends Handler<T> {
   close(): Promise<void>;
 }
 
+/** It is stored, and can be acked. As an action, it passes every wrapper. */
+class ParkAction extends Action {
+  readonly pumpAction = "park";
+}
+
 const OPTIONS = [
   ...["path", "key", "parse", "retryEvery", "maxTries", "maxParked", "giveUp"],
   ...["tombstone", "log"],
@@ -79,6 +85,7 @@ export function inOrder<T>(
   const { log } = running(options);
   const parking = new Parking(path);
   const gate = new KeyGate();
+  const slots = new Slots();
   const notBefore = new Map<string, number>(); // For a defer with a delay.
   const closing = new AbortController();
   const { signal } = closing;
@@ -89,12 +96,14 @@ export function inOrder<T>(
     const key = String(keyOf(message));
     await gate.pass(key, parkable, async () => {
       if (parking.keys().has(key)) {
-        if (guard(() => parking.has(key, parkable))) return;
-        guard(() => park(key, parkable));
-        return log.warn(`parked ${message.id} behind an earlier message`);
+        if (!guard(() => parking.has(key, parkable))) {
+          guard(() => park(key, parkable));
+          log.warn(`parked ${message.id} behind an earlier message`);
+        }
+        throw new ParkAction("an earlier message with its key is parked");
       }
       try {
-        throwIfAction(await handler(message));
+        throwIfAction(await slots.run(handler, message));
       } catch (error) {
         // A deferred message would lose its place, so it is parked too.
         const parks = (actionOf(error) ?? "defer") === "defer";
@@ -103,6 +112,7 @@ export function inOrder<T>(
           throw new DontAckAction(textOf(error), { cause: error });
         }
         await fail(guard(() => park(key, parkable)), error);
+        throw new ParkAction(textOf(error), { cause: error });
       }
     });
   }
@@ -140,11 +150,13 @@ export function inOrder<T>(
         throwIfAction(body);
         const counts = { attempt: tries + 1, deferrals: tries };
         const message = { id, topic, body, ...counts, envelope, signal };
-        throwIfAction(await handler(message));
+        throwIfAction(await slots.run(handler, message));
+        log.info(`handled ${id}, which was parked`);
       } catch (error) {
-        if (isAbort(error, signal)) return;
-        if (actionOf(error) !== "ack") return fail(next, error);
-        log.warn(`dropped ${id}: ${textOf(error)}`);
+        const action = actionOf(error); // "park" is from an inner inOrder.
+        if (action !== "park" && isAbort(error, signal)) return;
+        if (action === "ack") log.warn(`dropped ${id}: ${textOf(error)}`);
+        else if (action !== "park") return fail(next, error);
       } finally {
         finished();
       }

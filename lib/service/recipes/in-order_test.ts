@@ -8,9 +8,12 @@ import {
   text,
 } from "../../../compose/harness/fakes.ts";
 import {
+  Action,
+  actionOf,
   DeferMessageAction,
   DontAckAction,
   type Envelope,
+  type Message,
   RejectMessageAction,
 } from "../pump.ts";
 import { sleep } from "../transport/session.ts";
@@ -36,11 +39,16 @@ function consumer(
     log: memoryLog(),
     ...options,
   });
+  /** As a receiver does, it acks a message that was parked. */
+  const deliver = (sent: Message<string>) =>
+    Promise.resolve(handler(sent)).catch((error) => {
+      if (actionOf(error) !== "park") throw error;
+    });
   const feed = async (...bodies: string[]) => {
-    for (const body of bodies) await handler(message(body));
+    for (const body of bodies) await deliver(message(body));
   };
   const close = { [Symbol.asyncDispose]: handler.close };
-  return { handler, feed, faults, calls, handled, ...close };
+  return { handler, deliver, feed, faults, calls, handled, ...close };
 }
 
 Deno.test("a failure parks its key, and a retry keeps the order", async () => {
@@ -124,7 +132,7 @@ Deno.test("what is parked is what came, whatever the handler changed", async () 
   });
   const sent = message("abc");
   sent.envelope.headers.Kept = "yes";
-  await handler(sent);
+  await assertRejects(async () => await handler(sent), Action, "boom");
   const [{ envelope }] = handler.deadLetters();
   await handler.close();
   assertEquals([text(envelope.body!), envelope.headers], ["abc", {
@@ -180,7 +188,7 @@ Deno.test("a duplicate is parked once, and a reused id is no duplicate", async (
   await using c = consumer(["a1"]);
   await c.feed("a1", "a1", "a2", "a2");
   assertEquals(c.handler.parked(), 2);
-  await c.handler(message("a3", "a2"));
+  await c.deliver(message("a3", "a2"));
   assertEquals(c.handler.parked(), 3);
 });
 
@@ -192,7 +200,7 @@ Deno.test("the same id and body under another key is no duplicate", async () => 
     for (const key of ["A", "B"]) {
       const sent = message(body);
       sent.envelope.key = bytes(key);
-      await c.handler(sent);
+      await c.deliver(sent);
     }
   }
   c.faults.clear();
@@ -205,7 +213,7 @@ Deno.test("a duplicate is the same in all that its sender said", async () => {
   await c.feed("a1");
   const deliver = (more: Partial<Envelope>) => {
     const sent = message("", "one id");
-    return c.handler({ ...sent, envelope: { ...sent.envelope, ...more } });
+    return c.deliver({ ...sent, envelope: { ...sent.envelope, ...more } });
   };
   const different: Partial<Envelope>[] = [
     {},
@@ -252,7 +260,7 @@ Deno.test("a parked message keeps its bytes, key and headers", async () => {
   const sent = message("a1", "id\0");
   sent.envelope.key = Uint8Array.of(0, 255);
   sent.envelope.headers = { Raw: bytes("x"), Count: 2 };
-  await c.handler(sent);
+  await c.deliver(sent);
   const [{ key, envelope }] = c.handler.deadLetters();
   assertEquals([key, envelope.id], ["'\0\ud800", "id\0"]);
   assertEquals([...envelope.key!], [0, 255]);

@@ -94,7 +94,7 @@ Deno.test("a giveUp that returns an action has not stored the message", async ()
     giveUp: () => new DontAckAction(),
     log: memoryLog(),
   });
-  await handler(message("m"));
+  await assertRejects(async () => await handler(message("m")), Error, "boom");
   assertEquals(handler.parked(), 1);
   await handler.close();
 });

@@ -15,6 +15,7 @@ import {
   sleep,
   testOn,
   TRANSPORTS,
+  until,
 } from "../../../compose/harness/place.ts";
 
 testOn(
@@ -99,5 +100,48 @@ testOn(
     await second.sees(2);
     assertEquals(handled, ["b1", "a1", "a2", "a3", "b2"]);
     assertEquals(await place.letters(0), []);
+  },
+);
+
+testOn(
+  TRANSPORTS,
+  "in-order: a parked message is acked as parked, and handled only by its retry",
+  async (place) => {
+    let down = true;
+    const [log, outcomes, copies] = [memoryLog(), [], []];
+    const sender = { sendCopy: (_, { id }) => copies.push(id) };
+    const handler = inOrder(audit(() => down && fail(), { sender }), {
+      path: ":memory:",
+      key: () => "k",
+      parse: text,
+      log,
+    });
+    place.stack.defer(handler.close);
+    const first = await place.listen(handler, {
+      onOutcome: ({ outcome, error }) =>
+        outcomes.push([outcome, error.message]),
+    });
+    for (const id of ["a", "b", "b"]) {
+      await place.broker.send(place.topic, { id, body: id, key: "k" });
+    }
+    await until("three outcomes", () => outcomes.length === 3);
+    await first.stop();
+    const behind = ["parked", "an earlier message with its key is parked"];
+    assertEquals([outcomes, copies], [
+      [["parked", "boom"], behind, behind],
+      [],
+    ]);
+
+    down = false;
+    await handler.retry();
+    assertEquals(copies, ["a", "b"]);
+    assertEquals(log.lines.slice(-2), [
+      "handled a, which was parked",
+      "handled b, which was parked",
+    ]);
+    const second = await place.listen();
+    await place.broker.send(place.topic, { body: "next", key: "k" });
+    await second.sees(1);
+    assertEquals(second.bodies(), ["next"]);
   },
 );
