@@ -41,6 +41,7 @@ export interface PumpOptions<T> {
   /** Kafka: gives the handler's body for a record that has no value. */
   tombstone?: (envelope: Envelope) => T | Promise<T>;
   handler: Handler<T>;
+  concurrency?: number;
   /** In ms. Its length is the retry limit. */
   delays: readonly number[];
   /** From the delay that was asked for to one that has a wait queue. */
@@ -57,7 +58,13 @@ export interface PumpOptions<T> {
 type Reason = "DeliveryError" | "RetriesExhausted" | "Unacceptable";
 
 export interface Result {
-  outcome: "handled" | "rejected" | "deferred" | "not acked" | "dropped";
+  outcome:
+    | "handled"
+    | "rejected"
+    | "deferred"
+    | "not acked"
+    | "dropped"
+    | "parked";
   reason?: Reason;
   error?: unknown;
 }
@@ -69,7 +76,7 @@ export async function pump<T>(
   delivery: Delivery,
   options: PumpOptions<T>,
 ): Promise<Result> {
-  const { topic, handler, signal, stopping, log } = options;
+  const { topic, handler, concurrency, signal, stopping, log } = options;
   const { envelope: { id }, handledCount: deferrals } = delivery;
   const attempt = 1 + deferrals + delivery.redeliveries;
   const finished = watchIfSlow(id, log);
@@ -87,12 +94,22 @@ export async function pump<T>(
 
     try {
       const envelope = forCaller(delivery.envelope);
-      const message = { id, topic, body, attempt, deferrals, envelope, signal };
+      const message = {
+        id,
+        topic,
+        body,
+        attempt,
+        deferrals,
+        envelope,
+        signal,
+        concurrency,
+      };
       throwIfAction(await handler(message));
     } catch (error) {
       const settling = new Settling(delivery, options, error);
       const aborted = isAbort(error, signal) || isAbort(error, stopping);
-      if (aborted) return settling.cutShort();
+      // A message that was parked is stored, and must not come again.
+      if (aborted && actionOf(error) !== "park") return settling.cutShort();
       return await settling.obey(actionOf(error), "DeliveryError");
     }
     delivery.ack();
@@ -142,6 +159,9 @@ class Settling<T> {
         );
         this.#delivery.ack();
         return { outcome: "dropped", error };
+      case "park": // inOrder has stored it, and has logged that.
+        this.#delivery.ack();
+        return { outcome: "parked", error };
       default: // Nobody has chosen, and any guess could lose the message.
         this.#options.log.error(
           onTopic(unwrapped(this.#id), this.#options.topic),

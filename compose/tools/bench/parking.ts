@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 
+import { actionOf } from "../../../lib/service/actions.ts";
 import { inOrder } from "../../../lib/service/recipes/in-order.ts";
 import { memoryLog, message, text } from "../../harness/fakes.ts";
 
@@ -14,7 +15,13 @@ export async function parkingTime(keys: number): Promise<number> {
     log: memoryLog(),
   });
   const started = performance.now();
-  for (let n = 0; n < keys; n++) await handler(message(`${n}`));
+  for (let n = 0; n < keys; n++) {
+    try {
+      await handler(message(`${n}`));
+    } catch (error) {
+      if (actionOf(error) !== "park") throw error;
+    }
+  }
   down = false;
   while (handler.parked() > 0) await handler.retry();
   const ms = performance.now() - started;

@@ -5,6 +5,7 @@
 import { createHash } from "node:crypto";
 import type { SQLInputValue } from "node:sqlite";
 import { Database, type Layout, pack, unpack } from "../embedded/database.ts";
+import { forCaller } from "../our-headers.ts";
 import type { Envelope, Message } from "../pump.ts";
 
 const SCHEMA = `
@@ -145,7 +146,7 @@ export class Parking {
       seq: Number(row.seq),
       key: JSON.parse(String(row.key)),
       topic: String(row.topic),
-      envelope: unpack(String(row.envelope)),
+      envelope: forCaller(unpack(String(row.envelope))),
       tries: Number(row.tries),
       error: row.error as string | null,
     }));

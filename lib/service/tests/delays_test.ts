@@ -17,7 +17,13 @@ testOn(
   TRANSPORTS,
   "timeout: a handler that hangs is deferred",
   async (place) => {
-    const hanging = timeout(() => new Promise(() => {}), { ms: 50 });
+    const hanging = timeout(
+      ({ signal }) =>
+        new Promise((_, reject) =>
+          signal.onabort = () => reject(signal.reason)
+        ),
+      { ms: 50 },
+    );
     await place.listen(deferMessageOnError(hanging));
     await place.send("a");
     const [letter] = await place.letters(1);

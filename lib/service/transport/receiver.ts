@@ -30,6 +30,7 @@ export class Receiver<T> {
       parse,
       tombstone,
       handler,
+      concurrency: subscription.concurrency,
       delays,
       roundUp: (delay) => roundUp(delay, delays),
       log: subscription.log,
