@@ -82,12 +82,20 @@ export async function scale(
 }
 
 export async function statusScale(broker: Broker): Promise<Figure[]> {
-  const status = (count: number): Promise<Result> =>
+  const statusAndCounts = (count: number): Promise<Result[]> =>
     onTopic(broker, async (topic) => {
       await fillDlq(broker, topic, count);
-      return measure({ broker, topic, count, task: "status" });
+      return [
+        await measure({ broker, topic, count, task: "status" }),
+        await measure({ broker, topic, count, task: "counts" }),
+      ];
     });
-  return growthOf([[await status(MANY), await status(FEW)]]);
+  const [many, few] = [await statusAndCounts(MANY), await statusAndCounts(FEW)];
+  const rounds = [many[1].ms / few[1].ms];
+  return [
+    ...growthOf([[many[0], few[0]]]),
+    { what: "time of counts for 10 times as many", rounds, most: 2 },
+  ];
 }
 
 /** The calls on a DLQ, beside the rate at which we put its letters there. */

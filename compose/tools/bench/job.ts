@@ -14,7 +14,14 @@ export interface Job {
   broker: Broker;
   brokers: string[];
   url: string;
-  task: "receive" | "send" | "status" | "list" | "replay one" | "replay all";
+  task:
+    | "receive"
+    | "send"
+    | "counts"
+    | "status"
+    | "list"
+    | "replay one"
+    | "replay all";
   client: "pump" | "kafkajs" | "rascal" | "async-retry";
   /** Under the `node` on the PATH, from the tarball. */
   node?: boolean;

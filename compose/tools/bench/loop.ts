@@ -52,8 +52,9 @@ async function onLetters(): Promise<void> {
   const dlq = (await connectPump(job)).deadLetters(name);
   started = performance.now();
   let letters: number;
-  if (task === "status") letters = (await dlq.status()).letters;
-  else if (task === "list") letters = (await dlq.list()).length;
+  if (task === "status" || task === "counts") {
+    letters = (await dlq[task]()).letters;
+  } else if (task === "list") letters = (await dlq.list()).length;
   else letters = await (id ? dlq.replay({ id }) : dlq.replay());
   if (letters !== count) throw new Error(`${letters} letters, not ${count}`);
   report();
