@@ -9,7 +9,7 @@
 // If the lock shows that its owner's node is down, we do without the lock, and
 // overlook the one consumer that the owner had.
 
-import { noop, sleep } from "../../transport/session.ts";
+import { noop, sleep, within } from "../../transport/session.ts";
 import { NackedError } from "../client/confirms.ts";
 import { ACCESS_REFUSED, codeOf, RESOURCE_LOCKED } from "../client/errors.ts";
 import { declareExclusive, secondsToTakeBack } from "../client/exclusive.ts";
@@ -107,7 +107,8 @@ export class DlqLock {
   async length(): Promise<number> {
     const { dlq, session: { signal } } = this.#access;
     for (let tries = 0; tries < LENGTH_TRIES; tries++) {
-      if (await this.#exists(this.#name)) {
+      // RabbitMQ takes its time over a queue whose node is down.
+      if (await within(1000, this.#exists(this.#name)).catch(() => true)) {
         const told = await askLength(this.#access, this.#name);
         if (told !== undefined) return told;
         this.#state = await this.#askOwner("ping");
