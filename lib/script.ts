@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
-// The samples' props: a log, Ctrl-C, flags, addresses and the greeting. Nothing
-// here keeps a message safe, so you can replace it with your own.
+// What the samples share: a log, Ctrl-C, flags, addresses and the greeting.
+// Nothing here keeps a message safe, so you can replace it with your own.
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "@std/cli";
@@ -47,12 +47,36 @@ const REMEDIES: [error: RegExp, remedy: string][] = [
   [/compression not/, "Register a codec for it with kafkajs"],
 ];
 
+/** What a client says when the port is of the wrong kind, and what that means. */
+const WRONG_PORTS: [error: RegExp, meaning: string][] = [
+  [
+    /^Socket closed abruptly during opening handshake/,
+    "hung up before the login. That is likely its management port " +
+    "(AMQP is usually on 5672), or a TLS port, which needs amqps://",
+  ],
+  [
+    /SSL routines.*wrong version number|before secure TLS connection/,
+    "speaks no TLS on this port. Use amqp://, or its TLS port, usually 5671",
+  ],
+  [
+    /^(Closed connection|Connection error: \w+ (ECONNRESET|EPIPE))/,
+    "hung up. If it wants TLS or a login, give ssl or sasl to new Kafka()",
+  ],
+];
+
+let ourBroker = "the broker"; // With its address, once we have read that.
+
 /** Prints one line, and exits. */
 export function fail(error: unknown): never {
-  const text = textOf(error);
-  const [, remedy] = REMEDIES.find(([known]) => known.test(text)) ?? [];
-  console.error(stamped(remedy ? `${text}. ${remedy}` : text));
+  console.error(stamped(explained(textOf(error))));
   Deno.exit(1);
+}
+
+function explained(text: string): string {
+  const [, meaning] = WRONG_PORTS.find(([known]) => known.test(text)) ?? [];
+  if (meaning) return `${ourBroker} ${meaning}`;
+  const [, remedy] = REMEDIES.find(([known]) => known.test(text)) ?? [];
+  return remedy ? `${text}. ${remedy}` : text;
 }
 
 /** The same for a wrong flag or address, which has an exit code of its own. */
@@ -172,9 +196,12 @@ function onOrOff(text: string): boolean {
 export async function kafkaBrokers(): Promise<string[]> {
   const given = Deno.env.get("KAFKA_BROKERS")?.match(/[^\s,]+/g);
   const brokers = (given ?? ["localhost"]).map((broker) => {
-    const url = URL.parse(`tcp://${broker.replace(/^plaintext:\/\//i, "")}`);
-    if (url && !url.username) return `${url.hostname}:${url.port || 9092}`;
-    failUsage("KAFKA_BROKERS must be host:port pairs, with commas between");
+    const [, host, port = "9092"] =
+      broker.match(/^(?:plaintext:\/\/)?([\w.-]+)(?::(\d+))?\/?$/i) ?? [];
+    if (host && +port > 0 && +port < 65536) return `${host}:${port}`;
+    // Never show a password.
+    const got = given?.join().includes("@") ? "a login" : `"${broker}"`;
+    failUsage(`KAFKA_BROKERS must be host:port pairs: got ${got}`);
   });
   await checkReachable("Kafka", brokers);
   return brokers;
@@ -194,6 +221,7 @@ export async function rabbitmqUrl(): Promise<string> {
 
 /** Fails at once if nobody listens, where a client would retry in silence. */
 async function checkReachable(broker: string, hosts: string[]): Promise<void> {
+  ourBroker = `${broker} at ${hosts}`;
   try {
     await Promise.any(hosts.map(async (host) => {
       const { hostname, port } = new URL(`tcp://${host}`);
@@ -203,7 +231,7 @@ async function checkReachable(broker: string, hosts: string[]): Promise<void> {
     }));
   } catch (error) {
     const [first] = (error as AggregateError).errors;
-    fail(`can't reach ${broker} at ${hosts}: ${textOf(first)}`);
+    fail(`can't reach ${ourBroker}: ${textOf(first)}`);
   }
 }
 

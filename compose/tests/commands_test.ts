@@ -5,9 +5,10 @@
 import { assert, assertEquals, assertMatch } from "@std/assert";
 import config from "../../deno.json" with { type: "json" };
 import { rabbitmqAddress } from "../../lib/service/command/address.ts";
-import { freePort } from "../brokers/ports.ts";
+import { freePort, isListening } from "../brokers/ports.ts";
 import { Script } from "../demo/script.ts";
-import { BROKERS } from "../harness/place.ts";
+import { OwnBroker } from "../harness/own-brokers.ts";
+import { BROKERS, until } from "../harness/place.ts";
 
 async function outcome(task, args, env) {
   const script = Script.task(task, args, { env });
@@ -91,6 +92,43 @@ Deno.test("rabbitmq: a refused login names the cause, not the password", async (
     assert(!/hunter2|deno task up/.test(output), output);
     assertEquals(code, 1);
   }
+});
+
+Deno.test("a port of the wrong kind is named, with the likely cause", async () => {
+  await using own = new OwnBroker("rabbitmq");
+  const { port: plain, secondPort: management } = own.instance;
+  const tls = freePort();
+  own.instance.settings = {
+    ssl_listeners: `[{"127.0.0.1",${tls}}]`,
+    ssl_options: "[{sni_hosts,[]}]", // TLS starts with this, and no certificate.
+  };
+  await own.start();
+  for (const port of [management, tls]) {
+    await until(`port ${port}`, () => isListening(port));
+  }
+  const cases = [
+    ["amqp", management, "management port"],
+    ["amqp", tls, "needs amqps://"],
+    ["amqps", plain, "no TLS on this port. Use amqp://"],
+    ["amqps", management, "no TLS on this port"],
+  ];
+  for (const [scheme, port, cause] of cases) {
+    const env = { RABBITMQ_URL: `${scheme}://me:hunter2@127.0.0.1:${port}` };
+    await Promise.all(["send", "receive", "dlq"].map(async (role) => {
+      const { code, output } = await outcome(`rabbitmq:defer:${role}`, [], env);
+      assertMatch(
+        output,
+        RegExp(`^RabbitMQ at 127.0.0.1:${port} .*${cause}.*$`),
+      );
+      assertEquals([code, output.includes("hunter2")], [1, false]);
+    }));
+  }
+
+  // To kafkajs, one TLS port is like another.
+  const env = { KAFKA_BROKERS: `127.0.0.1:${tls}` };
+  const { code, output } = await outcome("kafka:defer:send", [], env);
+  assertMatch(output, RegExp(`^Kafka at 127.0.0.1:${tls} hung up.*TLS.*$`));
+  assertEquals(code, 1);
 });
 
 /** Runs `code` with lib/script.ts as `script`. */
@@ -194,5 +232,23 @@ Deno.test("addresses are read as people type them", async () => {
   wrong.push(read("kafkaBrokers", { KAFKA_BROKERS: "u:4242@localhost:9092" }));
   for (const { exit, output } of await Promise.all(wrong)) {
     assert(exit === 2 && !output.includes("4242"), output);
+  }
+});
+
+Deno.test("a Kafka address that is no host:port is named, exit 2", async () => {
+  const wrong = [
+    "http://localhost:9092",
+    "SSL://localhost:9093",
+    "localhost:9092/topic",
+    "localhost:0",
+    "localhost:65536",
+    ":9092",
+  ];
+  for (const address of wrong) {
+    const env = { KAFKA_BROKERS: `localhost:9092,${address}` };
+    assertEquals(await withScript("await script.kafkaBrokers()", [], env), {
+      exit: 2,
+      output: `KAFKA_BROKERS must be host:port pairs: got "${address}"`,
+    });
   }
 });
