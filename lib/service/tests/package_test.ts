@@ -93,7 +93,10 @@ for (const [way, command] of Object.entries(WAYS)) {
       .replace('"refunds"', `"${refunds.topic}"`)
       .replace("8080", `${port}, "127.0.0.1"`);
     writeFileSync(join(cwd, "orders.js"), code);
-    place.delaysUsed.add(60_000);
+    for (const delay of [10_000, 60_000, 600_000]) {
+      place.delaysUsed.add(delay);
+      refunds.delaysUsed.add(delay);
+    }
 
     const orders = place.stack.use(
       new Script([...args, "orders.js"], { program, cwd }),
@@ -109,18 +112,20 @@ for (const [way, command] of Object.entries(WAYS)) {
       refunds: "receiving",
     });
     assert(answers.slice(0, -1).every(([status]) => status === 503));
-    await refunds.send('{"total":7}');
+    // Neither of the first two may hold up the third.
+    await refunds.send("null", '{"total":13}', '{"total":7}');
     await orders.prints(/^refunded 7/);
     await place.send('{"total":0}', '{"total":42}');
     await orders.prints(/^charging 42/);
     Deno.kill(orders.pid, "SIGTERM"); // It lets the handler finish.
     assertEquals(await orders.exited, 0); // By itself: nothing is left open.
+    const firstWords = orders.matching(/^(?!waiting|created|.*HTTP 500)/)
+      .map(({ text }) => text.split(" ")[0]);
     assertEquals(
-      orders.matching(/^(?!waiting|created)/).map(({ text }) =>
-        text.split(" ")[0]
-      ).sort(),
-      ["charged", "charging", "deferred", "refunded", "rejected"],
+      firstWords.sort(),
+      ["charged", "charging", "deferred", "refunded", "rejected", "rejected"],
     );
+    await orders.prints(/^deferred .*HTTP 500/);
     const name = place.transport === "kafka"
       ? { group: `${place.topic}.billing` }
       : {};

@@ -3,23 +3,33 @@
 import { assert, assertEquals, assertThrows } from "@std/assert";
 import { DeferMessageAction, RejectMessageAction } from "../../pump.ts";
 import { message } from "../../../../compose/harness/fakes.ts";
-import { backOff, obeyRateLimit, refuseKillers } from "./handlers.ts";
+import { backOff, delays, obeyRateLimit, refuseKillers } from "./handlers.ts";
 
 const delayOf = (call: () => unknown) =>
   assertThrows(call, DeferMessageAction).delay;
 
-Deno.test("Retry-After is read as seconds, as a date, or not at all", () => {
-  const limited = (headers: Record<string, string>) =>
-    delayOf(() => obeyRateLimit(new Response("", { status: 429, headers })));
-  assertEquals([limited({ "Retry-After": "10" }), limited({})], [
-    10_000,
-    undefined,
-  ]);
-  const ms = limited({
-    "Retry-After": new Date(Date.now() + 600_000).toUTCString(),
-  })!;
+function limited(after?: string, deferrals = 0): number {
+  const headers = new Headers(after ? { "Retry-After": after } : {});
+  const response = new Response("", { status: 429, headers });
+  return delayOf(() =>
+    obeyRateLimit({ ...message("m"), deferrals }, response)
+  )!;
+}
+
+Deno.test("Retry-After is read as seconds or as a date, up to a day", () => {
+  assertEquals([limited("10"), limited("9999999999")], [10_000, 86_400_000]);
+  const ms = limited(new Date(Date.now() + 600_000).toUTCString());
   assert(ms > 500_000 && ms <= 600_000);
-  obeyRateLimit(new Response("fine"));
+  obeyRateLimit(message("m"), new Response("fine"));
+});
+
+Deno.test("the retries outlast ten minutes, whatever Retry-After says", () => {
+  for (
+    const after of [undefined, "0", "1", "soon", new Date(0).toUTCString()]
+  ) {
+    const waits = delays.map((_, deferrals) => limited(after, deferrals));
+    assert(waits.reduce((sum, ms) => sum + ms) > 600_000, `${after}: ${waits}`);
+  }
 });
 
 Deno.test("a backoff doubles, up to five minutes", () => {

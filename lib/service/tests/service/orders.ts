@@ -2,12 +2,16 @@
 
 import { createServer } from "node:http";
 import process from "node:process";
-import * as pump from "@handler-throws/pump";
+import { deferMessageOnError } from "@handler-throws/pump";
 import { connect } from "@handler-throws/pump/kafka";
 import { charge, database, type Order, refund } from "./payments.ts";
 
-const parse = (body: Uint8Array): Order =>
-  JSON.parse(new TextDecoder().decode(body));
+function parse(body: Uint8Array): Order {
+  const order = JSON.parse(new TextDecoder().decode(body));
+  if (!(order?.total > 0)) throw new Error("no total");
+  return order;
+}
+const delays = [1000, 10_000, 60_000, 600_000];
 
 const broker = await connect({ brokers: ["localhost:9092"] });
 
@@ -27,18 +31,16 @@ try {
       topic: "orders",
       group: "billing", // Two services that left this out would split the topic.
       parse,
-      handler: pump.deferMessageOnError(async ({ body, signal }) => {
-        if (!(body?.total > 0)) throw new pump.RejectMessageAction("no total");
-        await charge(body, signal);
-      }),
-      delays: [1000, 60_000],
+      handler: deferMessageOnError(({ body, signal }) => charge(body, signal)),
+      delays,
       onState: (state) => states.orders = state,
     }),
     broker.receive<Order>({
       topic: "refunds",
       group: "billing-refunds", // A group reads one topic.
       parse,
-      handler: pump.dontAckOnError(({ body, signal }) => refund(body, signal)),
+      handler: deferMessageOnError(({ body, signal }) => refund(body, signal)),
+      delays,
       onState: (state) => states.refunds = state,
     }),
   ]);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 // A payment service that is busy the first time that it is called, and slow.
+// It fails every refund of 13.
 
 import { setTimeout as sleep } from "node:timers/promises";
 
@@ -34,5 +35,6 @@ export async function refund(
   signal: AbortSignal,
 ): Promise<void> {
   await sleep(10, undefined, { signal });
+  if (total === 13) throw new Error("HTTP 500");
   console.log(`refunded ${total}`);
 }
