@@ -18,15 +18,21 @@ export async function edited(
   copyProject(root);
   const files = ["receive.ts", "send.ts"]
     .map((name) => join(root, place.transport, sample, name));
+  edit(files, edits);
+  return root;
+}
+
+/** Makes each edit once, in the first file that has its lines at any indent. */
+export function edit(files: string[], edits: Edit[]): void {
   for (const [from, to] of edits) {
-    const file = files.find((f) => Deno.readTextFileSync(f).includes(from));
-    const parts = file ? Deno.readTextFileSync(file).split(from) : [];
+    const lines = new RegExp(from.split("\n").map(RegExp.escape).join("\n *"));
+    const file = files.find((f) => lines.test(Deno.readTextFileSync(f)));
+    const parts = file ? Deno.readTextFileSync(file).split(lines) : [];
     if (parts.length !== 2) {
-      throw new Error(`${sample} must have, once: ${from}`);
+      throw new Error(`${files[0]} must have, once: ${from}`);
     }
     Deno.writeTextFileSync(file!, parts.join(to));
   }
-  return root;
 }
 
 /** The fenced blocks of one language that are under a heading. */

@@ -1,12 +1,19 @@
 // SPDX-License-Identifier: MIT
 
-// "Make it yours", with its page's own stand-in and commands.
+// "Make it yours" and "Charge orders", with their page's own code and commands.
 
 import { cpSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { assertEquals, assertMatch } from "@std/assert";
+import { assert, assertEquals, assertMatch } from "@std/assert";
 import { text } from "../harness/fakes.ts";
-import { BROKERS, greeting, newPlace } from "../harness/place.ts";
+import {
+  BROKERS,
+  greeting,
+  header,
+  newPlace,
+  testOn,
+  until,
+} from "../harness/place.ts";
 import { OwnBroker } from "../harness/own-brokers.ts";
 import { freePort } from "../brokers/ports.ts";
 import { execute } from "../brokers/processes.ts";
@@ -14,34 +21,45 @@ import { Script } from "../demo/script.ts";
 import { SAMPLES } from "../demo/story.ts";
 import { ROOT } from "../paths.ts";
 import { read } from "../tools/docs/blocks.ts";
-import { blocksIn } from "./edited.ts";
+import { blocksIn, diffsIn, edit, edited } from "./edited.ts";
+import { order, Payments } from "./payments.ts";
 
 const page = read("lib/README.md");
 const [standIn] = blocksIn(page, "Make it yours", "ts");
 const [setUp, run, [replay]] = blocksIn(page, "Make it yours", "sh")
   .map((block) => block.split("\n").map((line) => line.split(" ")));
+const [useCharge] = diffsIn(page, "Charge orders");
+const [sendOrder] = blocksIn(page, "Charge orders", "sh");
 
 const scratch = Deno.makeTempDirSync();
 const project = join(scratch, "project");
 const bin = join(scratch, "node_modules/node/bin");
 const env = { PATH: bin + delimiter + Deno.env.get("PATH") };
 
-// The last of these commands is tsc, which thus checks all eighteen scripts.
+function copySample(sample, to) {
+  const [files] = blocksIn(
+    read(`${sample}/README.md`),
+    "Make it yours",
+    "text",
+  );
+  for (const file of files.split("\n")) {
+    cpSync(join(ROOT, file), join(to, file));
+  }
+  writeFileSync(join(to, "lib/script.ts"), standIn);
+}
+
+/** The last of these commands is tsc, which checks every file that is there. */
+async function setUpProject(cwd) {
+  for (const command of setUp) await execute(command, { cwd, env });
+}
+
 Deno.test.beforeAll(async () => {
   writeFileSync(join(scratch, "package.json"), "{}");
   await execute(["npm", "install", "node@24"], { cwd: scratch });
   for (const broker of BROKERS) {
-    for (const sample of SAMPLES) {
-      const its = read(`${broker}/${sample}/README.md`);
-      for (
-        const file of blocksIn(its, "Make it yours", "text")[0].split("\n")
-      ) {
-        cpSync(join(ROOT, file), join(project, file));
-      }
-    }
+    for (const sample of SAMPLES) copySample(`${broker}/${sample}`, project);
   }
-  writeFileSync(join(project, "lib/script.ts"), standIn);
-  for (const command of setUp) await execute(command, { cwd: project, env });
+  await setUpProject(project);
 });
 Deno.test.afterAll(() => Deno.remove(scratch, { recursive: true }));
 
@@ -89,6 +107,10 @@ function starters(place, login) {
   });
 }
 
+function envOf({ options: { brokers = "", url = "" } }) {
+  return { KAFKA_BROKERS: `${brokers}`, RABBITMQ_URL: url };
+}
+
 const handledBy = (script) =>
   script.matching(/^handled/).map(({ text }) => Number(text.split("#")[1]));
 
@@ -124,9 +146,7 @@ for (const broker of BROKERS) {
     const args = replay.slice(1).map((word) =>
       word.replace("kafka", broker).replace("greeting.defer", place.topic)
     );
-    const { brokers = "", url = "" } = place.options;
-    const address = { KAFKA_BROKERS: `${brokers}`, RABBITMQ_URL: url };
-    const command = place.stack.use(new Script(args, { env: address }));
+    const command = place.stack.use(new Script(args, { env: envOf(place) }));
     assertEquals(await command.exited, 0, command.output);
     await receive().prints(/^rejected .*Unacceptable/, 2);
   });
@@ -142,3 +162,96 @@ Deno.test("the stand-in refuses a flag", async () => {
     assertEquals([await sender.exited, sender.matching(/^sent/)], [1, []]);
   }
 });
+
+// The page's own delays would take eleven minutes: real_handler_test.ts has those.
+const SHORT_DELAYS = ["[1000, 10_000, 60_000, 600_000]", "[1000, 1000]"];
+
+/** Each starts a receiver that has this text as its charge.ts. */
+const WAYS = {
+  async "in a new Node project"(place, client) {
+    const [cwd, sample] = [await place.folder(), `${place.transport}/defer`];
+    const receive = join(cwd, sample, "receive.ts");
+    copySample(sample, cwd);
+    writeFileSync(join(cwd, sample, "charge.ts"), client);
+    edit([receive], [...useCharge, ["greeting.defer", place.topic]]);
+    const { brokers, url } = place.options;
+    edit([join(cwd, "lib/script.ts")], [
+      url
+        ? ["amqp://localhost:5672", url]
+        : ['["localhost:9092"]', JSON.stringify(brokers)],
+    ]);
+    await setUpProject(cwd);
+    const options = { program: join(bin, "node"), cwd };
+    return place.stack.use(new Script([receive], options));
+  },
+  async "in the clone"(place, client) {
+    const cwd = await edited(place, "defer", ...useCharge);
+    writeFileSync(join(cwd, place.transport, "defer/charge.ts"), client);
+    return place.script("defer:receive", [], { cwd });
+  },
+};
+
+for (const [way, start] of Object.entries(WAYS)) {
+  testOn(BROKERS, `the real handler charges orders ${way}`, async (place) => {
+    const payments = place.stack.use(new Payments());
+    const receiver = await start(
+      place,
+      payments.client.replace(...SHORT_DELAYS),
+    );
+    await receiver.prints(/^waiting/);
+
+    // The page's order waits until the API is up.
+    const line = sendOrder.replace("deno", '"$0"')
+      .replace("kafka", place.transport).replace("greeting.defer", place.topic);
+    const sender = place.stack.use(
+      new Script(["-c", line, Deno.execPath()], {
+        program: "sh",
+        env: envOf(place),
+      }),
+    );
+    assertEquals(await sender.exited, 0, sender.output);
+    await receiver.prints(/^not acked .*refused/i, 2);
+    assertEquals(receiver.matching(/^(deferred|rejected)/), []);
+
+    // Each order meets these faults, one at each call, and then is paid.
+    const faults = {
+      declined: [402],
+      redirected: [302, 302, 302],
+      fatal: Array(99).fill("hangs up"), // Deno's fetch may try again itself.
+      slow: ["hangs"],
+      limited: [429],
+      unheard: ["charges, and hangs up"],
+      outage: [503, 401, 403],
+      fine: [],
+    };
+    payments.faultOf = (id) => faults[id]?.shift();
+    await payments.open();
+    const unreadable = ["null", order("a\nb")];
+    await place.send(
+      ...unreadable,
+      ...Object.keys(faults).map((id) => order(id)),
+    );
+    const paid = ["A-1", "fine", "limited", "outage", "slow", "unheard"];
+    await receiver.prints(/^rejected/, 5);
+    await until("the payments", () => payments.charged.length >= paid.length);
+    assertEquals(await receiver.stop(), 0, receiver.output);
+
+    const { charged } = payments;
+    assertEquals(charged.toSorted(), paid);
+    assert(charged.indexOf("outage") < charged.indexOf("fine"));
+    assertEquals(receiver.matching(/^not acked .*HTTP/).length, 3);
+    const letters = (await place.dlq().list()).map((letter) => [
+      text(letter.body),
+      header(letter, "RejectionReason"),
+    ]);
+    assertEquals(
+      letters.sort(),
+      [
+        ...unreadable.map((body) => [body, "Unacceptable"]),
+        [order("declined"), "DeliveryError"],
+        [order("redirected"), "RetriesExhausted"],
+        [order("fatal"), "RetriesExhausted"],
+      ].sort(),
+    );
+  });
+}
