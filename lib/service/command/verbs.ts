@@ -160,18 +160,11 @@ export class Verbs {
     // Not `status`, which needs more permissions than a purge does.
     await this.#letters().list({ ...only, where });
     const groups = tally.groups();
-    const isOne = groups.length <= 1 && (isStarTyped || !tally.hasFolded);
-    if (isOne) return groups[0];
-
+    const refusal = refusalOf(groups, tally.hasFolded, isStarTyped && typed);
+    if (!refusal) return groups[0];
     for (const line of groupsText(groups)) this.#print(plainText(line));
     const found = matchesText({ ...this.#matches!, matched: tally.letters });
-    const spread = groups.length > 1
-      ? `in ${groups.length} groups`
-      : "with different numbers where * stands";
-    throw new Error(
-      `purged nothing, as ${found} ${spread}: give ` +
-        "--error one group's whole line, with its count, or add --all",
-    );
+    throw new Error(`purged nothing, as ${found}${refusal}, or add --all`);
   }
 
   #letters(onProgress = this.progress.update): DeadLetters {
@@ -201,5 +194,23 @@ export class Verbs {
   #print(line: string, to: Writable = stdout): void {
     this.progress.clear();
     to.write(`${line}\n`);
+  }
+}
+
+/** `starred` is what was typed, if a `*` in it stood for numbers. */
+function refusalOf(
+  groups: LetterGroup[],
+  hasFolded: boolean,
+  starred: string | false,
+): string | undefined {
+  if (groups.length > 1) {
+    return ` in ${groups.length} groups: give --error one group's whole line, with its count`;
+  }
+  if (!hasFolded) return;
+  if (!starred) return ", with several numbers at *: give more of the error";
+  // A line from a filtered look has a * that also covers other letters.
+  const pasted = starred.match(/^([\d,]+) +\S+: /)?.[1].replaceAll(",", "");
+  if (groups[0].count > Number(pasted)) {
+    return `, and that line counts only ${pasted}: give the earlier filter`;
   }
 }

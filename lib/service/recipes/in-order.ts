@@ -19,6 +19,7 @@ import {
 } from "../transport/options.ts";
 import { clone } from "../envelope.ts";
 import { errorText, isAbort, textOf } from "../report.ts";
+import { sleep } from "../transport/session.ts";
 import { watchIfSlow } from "../slow.ts";
 import { KeyGate } from "./key-gate.ts";
 import { type Parkable, type Parked, Parking } from "./parking.ts";
@@ -196,6 +197,7 @@ export function inOrder<T>(
       if (chosen !== undefined && !signal.aborted) return workThrough(chosen);
     });
     retries = done.catch(() => {});
+    slots.lendUntil(retries);
     return done;
   }
 
@@ -204,7 +206,12 @@ export function inOrder<T>(
     if (signal.aborted || retryEvery === 0) return;
     timer = setTimeout(async () => {
       try {
-        for (const key of [...parking.keys()]) await retry(key);
+        for (const key of [...parking.keys()]) {
+          slots.longestWait = 0;
+          await retry(key);
+          // Or keys that are slow to fail would starve all the others.
+          if (slots.longestWait > 0) await sleep(slots.longestWait, signal);
+        }
       } catch (error) {
         log.error(`the retry of parked messages failed: ${errorText(error)}`);
       }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import { assertEquals, assertRejects } from "@std/assert";
+import { assert, assertEquals, assertRejects } from "@std/assert";
 import {
   bytes,
   memoryLog,
@@ -17,7 +17,7 @@ import {
   RejectMessageAction,
 } from "../pump.ts";
 import { sleep } from "../transport/session.ts";
-import { inOrder, type InOrderOptions } from "./in-order.ts";
+import { type InOrder, inOrder, type InOrderOptions } from "./in-order.ts";
 
 /** Bodies are "a1", "a2", "b1": the letter is the key. */
 function consumer(
@@ -275,4 +275,49 @@ Deno.test("a parked message's own headers are typed, however stored", async () =
   await c.deliver(sent);
   const [{ envelope }] = c.handler.deadLetters();
   assertEquals(envelope.headers, { HandledCount: 2 });
+});
+
+const atOnce = (body: string) => ({ ...message(body), concurrency: 1 });
+
+Deno.test("a handler can await a retry, at a concurrency of 1", async () => {
+  const handled: string[] = [];
+  let isFixed = false;
+  const handler: InOrder<string> = inOrder<string>(async ({ body }) => {
+    if (body === "a1" && !isFixed) throw new Error("boom");
+    isFixed = true;
+    if (body === "fix") await handler.retry("a");
+    handled.push(body);
+  }, {
+    path: ":memory:",
+    key: (m) => m.body[0],
+    parse: text,
+    log: memoryLog(),
+  });
+  await assertRejects(async () => await handler(atOnce("a1")), Action);
+  for (const body of ["fix", "b1"]) await handler(atOnce(body));
+  await handler.close();
+  assertEquals(handled, ["a1", "fix", "b1"]);
+});
+
+Deno.test("keys that are slow to fail don't starve the others", async () => {
+  const calls: string[] = [];
+  const handler = inOrder<string>(async ({ body, attempt }) => {
+    calls.push(body);
+    if (body === "live") return;
+    if (attempt > 1) await sleep(200);
+    throw new Error("boom");
+  }, {
+    ...{ path: ":memory:", parse: text, log: memoryLog() },
+    ...{ key: ({ body }) => body, retryEvery: 50 },
+  });
+  for (const body of "abc") {
+    await assertRejects(async () => await handler(atOnce(body)), Action);
+  }
+  while (calls.filter((body) => body === "c").length < 2) {
+    await handler(atOnce("live"));
+    await sleep(0);
+  }
+  await handler.close();
+  const between = calls.lastIndexOf("c") - calls.lastIndexOf("a");
+  assert(between > 6, `only ${between} calls in two retries' time`);
 });

@@ -132,3 +132,27 @@ testOn(
     assertEquals(await left(place), ["new"]);
   },
 );
+
+testOn(
+  BROKERS,
+  "a line from a filtered look takes no more than it counted",
+  async (place) => {
+    await Promise.all(
+      range(30).map((n) =>
+        add(place, `${n}`, `order ${n}: status ${n % 2 ? 503 : 402}`)
+      ),
+    );
+    const purge = (...flags) => command(place, ["purge", "--error", ...flags]);
+    const line = (await purge("status 503")).lines.find((l) =>
+      l.includes("15  ")
+    );
+    const pasted = await purge(line);
+    assertEquals([pasted.code, (await left(place)).length], [1, 30]);
+    assertMatch(
+      pasted.output,
+      /30 of 30 matched, and that line counts only 15/,
+    );
+    assertMatch((await purge("status 503", "--all")).output, /purged 15 /);
+    assertMatch((await purge(line)).output, /purged 15 /);
+  },
+);

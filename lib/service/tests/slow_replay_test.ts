@@ -7,19 +7,19 @@ import { OwnBroker } from "../../../compose/harness/own-brokers.ts";
 import { newPlace, until } from "../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../compose/harness/raw.ts";
 
-/** Replays 24 letters in as many seconds, while another call wants them. */
+/** Replays 30 letters in as many seconds, while another call wants them. */
 async function replaySlowly(place, filter) {
-  const all = await place.fill(24);
+  const all = await place.fill(30);
   let looked = 0;
   const slow = place.dlq({ onProgress: () => looked++ })
     .replay({ ...filter, rate: 1 });
   await until("the lock", () => looked > 0);
   await Promise.all([
-    slow.then((count) => assertEquals(count, 24)),
+    slow.then((count) => assertEquals(count, 30)),
     assertRejects(() => place.dlq().purge(), Error, "another"),
   ]);
   const receiver = await place.listen();
-  await receiver.sees(24);
+  await receiver.sees(30);
   assertEquals(receiver.bodies().sort(), all);
   assertEquals((await place.dlq().counts()).letters, 0);
 }
@@ -31,7 +31,7 @@ Deno.test("rabbitmq: a slow replay outlasts the consumer timeout", async () => {
   await Promise.all([{}, { where: () => true }].map(async (filter) => {
     await using place = await newPlace("rabbitmq", own.address);
     await (await rawRabbit(place)).assertQueue(`${place.topic}.dlq`, {
-      arguments: { "x-queue-type": "quorum", "x-consumer-timeout": 15_000 },
+      arguments: { "x-queue-type": "quorum", "x-consumer-timeout": 20_000 },
     });
     await replaySlowly(place, filter);
   }));

@@ -15,12 +15,18 @@ type End = "since" | "until";
 
 const FORMS = "a time such as 2027-01-02 14:00 or 2027-01-02T13:00Z, " +
   "or an age such as 90m";
-const UNITS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
-// Not "M", which may be months.
+const UNITS = {
+  s: 1000,
+  m: 60_000,
+  h: 3_600_000,
+  d: 86_400_000,
+  w: 604_800_000,
+};
 const AGE_PART =
-  /(\d+(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|[hH]|hrs?|hours?|[dD]|days?)(?![a-z]) */g;
+  /(\d+(?:\.\d+)?) *(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?|w|weeks?)(?![a-z]) */gi;
+const MAY_BE_MONTHS = /\d *M(?![A-Za-z])/;
 const TIME =
-  /^(\d{4}-\d\d-\d\d)(?:(?:T| +)(\d\d?:\d\d)(:\d\d)?([.,]\d+)? *(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$/;
+  /^(\d{4}-\d\d-\d\d)(?:(?:T| +)(\d\d?:\d\d)(?:(:\d\d)([.,]\d+)?)? *(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)?)?$/;
 
 export function periodOf(given: Partial<Record<End, unknown>>): Period {
   const period: Period = {};
@@ -48,6 +54,8 @@ export function periodOf(given: Partial<Record<End, unknown>>): Period {
 
 function read(end: End, typed: string, notes: string[]): Date | undefined {
   const text = typed.trim().replace(/(,| ago)$/, ""); // `status` prints a comma.
+  if (text === "now") return new Date();
+  if (MAY_BE_MONTHS.test(text)) return;
   if (text && !text.replace(AGE_PART, "")) return ago(text);
 
   const [, day, minute, second = ":00", fraction = "", zone] =

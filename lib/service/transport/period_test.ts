@@ -30,6 +30,7 @@ Deno.test("an age counts back from now", () => {
     "5400s",
     "90 minutes ago",
     "0.0625d",
+    "1.5 Hours",
   ];
   for (const until of typed) {
     const before = Date.now();
@@ -56,6 +57,7 @@ Deno.test("what is ambiguous or impossible is refused", () => {
       "2027-01-02 25:00",
       "2027-01-02 2:00 pm",
       "2027-01-02 14",
+      "2027-01-02 14:00.5",
     ],
     ...["2027-01-02 14:00 CST", "2027-01-02 14:00+99", "1798898400", 90, null],
   ];

@@ -67,7 +67,7 @@ export async function lengthOf(
     count += messages.filter((m) => !settled.has(markOf(partition, m))).length;
     // A mark that is older than every letter is from an earlier topic.
     const oldest = Math.min(...messages.map(({ timestamp }) => timestamp));
-    count += end - unread - settled.count([partition, unread, oldest], end);
+    count += end - unread - settled.count({ ...each, start: unread }, oldest);
   }
   return count;
 }

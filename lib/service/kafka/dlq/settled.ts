@@ -9,7 +9,7 @@ import { asText } from "../../envelope.ts";
 import type { Connection } from "../client/connection.ts";
 import { hasTopic } from "../client/fetch.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";
-import { watermarksOf } from "../client/log.ts";
+import { type Watermarks, watermarksOf } from "../client/log.ts";
 import { TopicReader } from "./reader.ts";
 
 /** The timestamp tells it from a letter in a later topic of the same name. */
@@ -26,7 +26,8 @@ export class SettledLetters {
   readonly #cluster: Cluster;
   readonly #dlq: string;
   readonly #topic: string;
-  readonly #marks = new Set<string>();
+  /** With the time at which each was written. */
+  readonly #marks = new Map<string, number>();
 
   constructor(kafka: Connection, cluster: Cluster, dlq: string) {
     this.#kafka = kafka;
@@ -38,8 +39,11 @@ export class SettledLetters {
   async load(): Promise<void> {
     if (!await hasTopic(this.#cluster, this.#topic)) return;
     for await (const { records } of this.#read()) {
-      const marks = records.flatMap((record) => this.#marksIn(record));
-      for (const mark of marks) this.#marks.add(mark.join());
+      for (const record of records) {
+        for (const mark of this.#marksIn(record)) {
+          this.#marks.set(mark.join(), record.timestamp);
+        }
+      }
     }
   }
 
@@ -47,13 +51,13 @@ export class SettledLetters {
     return this.#marks.size > 0 && this.#marks.has(mark.join());
   }
 
-  /** Counts a partition's marks from that offset and time on, up to `end`. */
-  count([partition, first, oldest]: Mark, end: number): number {
+  /** Counts the marks on those offsets that were written `since` a time. */
+  count({ partition, start, end }: Watermarks, since: number): number {
     let count = 0;
-    for (const mark of this.#marks) {
-      if (!mark.startsWith(`${partition},`)) continue;
-      const [, offset, timestamp] = mark.split(",").map(Number);
-      if (offset >= first && offset < end && timestamp >= oldest) count++;
+    for (const [mark, writtenAt] of this.#marks) {
+      if (writtenAt < since || !mark.startsWith(`${partition},`)) continue;
+      const offset = Number(mark.split(",")[1]);
+      if (offset >= start && offset < end) count++;
     }
     return count;
   }

@@ -6,6 +6,7 @@
 import { Buffer } from "node:buffer";
 import type { Channel, Message } from "amqplib";
 import { noop, within } from "../../transport/session.ts";
+import { alarmText } from "../client/errors.ts";
 import { aside } from "../client/queues.ts";
 import type { Access } from "./access.ts";
 import { notify } from "./publish.ts";
@@ -14,24 +15,24 @@ import { notify } from "./publish.ts";
 const REPLY_TO = "amq.rabbitmq.reply-to";
 const ANSWER_MS = 1000;
 
-/** Resolves with undefined if the owner doesn't say, or we may not ask. */
+/** Rejects if the owner doesn't answer, or we may not ask. */
 export async function askLength(
   access: Access,
   lock: string,
-): Promise<number | undefined> {
+): Promise<number> {
   function ask(channel: Channel): Promise<number> {
     return new Promise((resolve, reject) => {
       const onAnswer = (answer: Message | null): void =>
         resolve(Number(answer?.properties.messageId));
-      channel.consume(REPLY_TO, onAnswer, { noAck: true }).then(() => {
-        channel.sendToQueue(lock, Buffer.from("?"), { replyTo: REPLY_TO });
-      }).catch(reject);
+      channel.on("error", reject).consume(REPLY_TO, onAnswer, { noAck: true })
+        .then(() => {
+          channel.sendToQueue(lock, Buffer.from("?"), { replyTo: REPLY_TO });
+        }).catch(reject);
     });
   }
   const link = await access.publishing();
-  if (link.alarm) return;
-  const asking = aside(await link.opened, (it) => within(ANSWER_MS, ask(it)));
-  return await asking.catch(() => undefined);
+  if (link.alarm) throw new Error(alarmText(link.alarm));
+  return await aside(await link.opened, (it) => within(ANSWER_MS, ask(it)));
 }
 
 /** For the lock's owner, with each note that it gets. */

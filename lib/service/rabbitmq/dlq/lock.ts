@@ -9,6 +9,7 @@
 // If the lock shows that its owner's node is down, we do without the lock, and
 // overlook the one consumer that the owner had.
 
+import { errorText } from "../../report.ts";
 import { noop, sleep, within } from "../../transport/session.ts";
 import { NackedError } from "../client/confirms.ts";
 import { ACCESS_REFUSED, codeOf, RESOURCE_LOCKED } from "../client/errors.ts";
@@ -106,11 +107,15 @@ export class DlqLock {
   /** Counts the letters, whoever has the lock, and asks nobody to make way. */
   async length(): Promise<number> {
     const { dlq, session: { signal } } = this.#access;
+    let why: string | undefined;
     for (let tries = 0; tries < LENGTH_TRIES; tries++) {
       // RabbitMQ takes its time over a queue whose node is down.
       if (await within(1000, this.#exists(this.#name)).catch(() => true)) {
-        const told = await askLength(this.#access, this.#name);
-        if (told !== undefined) return told;
+        try {
+          return await askLength(this.#access, this.#name);
+        } catch (error) {
+          why = errorText(error);
+        }
         this.#state = await this.#askOwner("ping");
       }
       const turn = await this.#countIfUnread();
@@ -118,7 +123,10 @@ export class DlqLock {
       await sleep(500, signal);
       signal.throwIfAborted();
     }
-    throw new BusyError(dlq);
+    if (!why) throw new BusyError(dlq);
+    throw new Error(
+      `a reader holds the letters in ${dlq}, and we can't ask it how many: ${why}`,
+    );
   }
 
   async #countIfUnread(): Promise<Turn | undefined> {

@@ -24,7 +24,7 @@ import { Reader } from "./reader.ts";
 
 const BATCH = 200;
 /** A slow replay holds no letter for longer, or the consumer would time out. */
-const HOLD_SECONDS = 5;
+const HOLD_SECONDS = 10;
 
 export interface Task extends Pass {
   /** Without it the pass only looks. */
@@ -171,8 +171,14 @@ class DlqPass {
         staying.delete(letter);
       }
       this.removed += leaving.size;
+      // Or a break would repeat all that has left this batch.
+      if (this.#task.pace && unseen.length > 0) await this.#sendAcks();
     } while (unseen.length > 0 && this.#wantsMore());
     await this.#keep([...staying]);
+  }
+
+  #sendAcks(): Promise<void> {
+    return ask(this.#access.session, this.#reader.ackNow(), FINISH_MS);
   }
 
   /** A letter whose copy is not stored is taken out of `leaving`. */

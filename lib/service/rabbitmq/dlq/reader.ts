@@ -93,6 +93,11 @@ export class Reader {
     this.#settled++;
   }
 
+  async ackNow(): Promise<void> {
+    this.#access.length! -= this.#settled;
+    await this.#cancelAndAck();
+  }
+
   async close(): Promise<void> {
     const hasAcks = this.#settled > 0;
     await this.#cancelAndAck();

@@ -436,3 +436,19 @@ test("a call says that it waits for a suspended watch", async (place) => {
   assertEquals((await status).letters, 3);
   assertEquals(log.lines.map((line) => /watch.*suspended/.test(line)), [true]);
 });
+
+for (const [kind, args] of Object.entries(KINDS)) {
+  test(`${kind}: a cut in a slow replay repeats one step at most`, async (place) => {
+    await declareDlq(place, args);
+    await addLetters(place, 300);
+    const proxy = await startProxy(place);
+    const via = await place.connect({ url: proxy.url });
+    const where = ({ id }) => id === "61" && proxy.reset() || id % 2 === 0;
+    const dlq = via.deadLetters({ topic: place.topic, log: memoryLog() });
+    await assertRejects(() => dlq.replay({ where, rate: 20 }), Error);
+    const { source, letters } = await place.dlq().status();
+    assert(
+      source.backlog >= 30 && [300, 301].includes(source.backlog + letters),
+    );
+  });
+}
