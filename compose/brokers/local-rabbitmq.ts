@@ -28,7 +28,13 @@ export async function prepareRabbitMq(
   if (conda) allowSpaces(dirname(server));
 
   const { node = "rabbit@localhost", nodes = [], cookie } = member ?? {};
+  // A name with a dot is one of rabbitmq.conf's. Any other is Erlang's own.
+  const { conf = [], erlang = [] } = Object.groupBy(
+    Object.entries(more),
+    ([name]) => name.includes(".") ? "conf" : "erlang",
+  );
   const settings = [
+    ...conf.map(([name, value]) => `${name} = ${value}`),
     `listeners.tcp.1 = 127.0.0.1:${port}`,
     "distribution.listener.interface = 127.0.0.1",
     "management.tcp.ip = 127.0.0.1",
@@ -57,7 +63,7 @@ export async function prepareRabbitMq(
     RABBITMQ_MNESIA_BASE: join(folder, "data"),
     RABBITMQ_LOG_BASE: folder,
     RABBITMQ_LOGS: "-",
-    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: Object.entries(more)
+    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: erlang
       .map(([name, value]) => `-rabbit ${name} ${value}`).join(" "),
     RABBITMQ_PID_FILE: join(folder, "pid"),
     // The script then becomes the server, so the id that we note is the

@@ -55,7 +55,10 @@ export class OwnBroker implements AsyncDisposable {
    */
   async manage(path: string, body: object): Promise<void> {
     const url = `http://127.0.0.1:${this.instance.secondPort}/api/${path}`;
-    const headers = { authorization: `Basic ${btoa("guest:guest")}` };
+    const headers = {
+      authorization: `Basic ${btoa("guest:guest")}`,
+      "content-type": "application/json",
+    };
     const response = await fetch(url, {
       method: "PUT",
       headers,

@@ -82,7 +82,9 @@ testOn(
     await send.prints(/^sent/);
     await DELETE.rabbitmq(place, place.topic);
     assertEquals(await send.exited, 1);
-    assertEquals(send.lines.at(-1).text, `${place.topic} is gone`);
+    // RabbitMQ may nack a publish that meets the deletion, and not return it.
+    const either = RegExp(`^(${place.topic} is gone|message nacked)$`);
+    assertMatch(send.lines.at(-1).text, either);
   },
 );
 

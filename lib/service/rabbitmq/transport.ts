@@ -4,6 +4,7 @@
 
 import type { Transport } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
+import { isOrdered } from "../transport/ordered.ts";
 import type { Binding, RabbitMqName } from "../transport/rabbitmq-name.ts";
 import type { Receiver } from "../transport/receiver.ts";
 import { type Session, unlessStalled, within } from "../transport/session.ts";
@@ -13,6 +14,8 @@ import {
   type RabbitMqOptions,
   STALL_MS,
 } from "./client/connection.ts";
+import { againIfNoClassic } from "./client/exclusive.ts";
+import { isSingleActive } from "./client/inspect.ts";
 import { PATIENCE_MS } from "./client/link.ts";
 import { Order } from "./receive/order.ts";
 import { warnOfExpiry } from "./receive/retention.ts";
@@ -36,7 +39,15 @@ export async function connect(
     publish: (exchange, key, envelope) =>
       publisher.publish(exchange, key, envelope),
     receive: (receiver, name) => receive(rabbit, receiver, name),
-    letters: (of) => letterStore(rabbit, of),
+    letters(of) {
+      const store = letterStore(rabbit, of);
+      return {
+        ...store,
+        watch: (show) => againIfNoClassic(() => store.watch(show)),
+        look: (pass) => againIfNoClassic(() => store.look(pass)),
+        remove: (...task) => againIfNoClassic(() => store.remove(...task)),
+      };
+    },
     close: () => rabbit.close(),
   });
 }
@@ -53,14 +64,16 @@ async function receive<T>(
     rabbit;
   const broker = new ReconnectingBroker(rabbit.name);
   const source = new Source(name, log);
-  const order = concurrency === 1
-    ? new Order(topic, publisher, log)
-    : undefined;
+  let hasDelivered = false;
+  const isWanted = () => concurrency === 1 || isOrdered(topic, hasDelivered);
+  const ownOrder = new Order({ topic, publisher, log, isWanted });
+  let hasCheckedDlq = false;
   const dlq = deadLetterQueue(topic);
   const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));
 
-  const handle: Reading["handle"] = (arrival, ack, signal, wait) =>
-    receiver.deliver({
+  const handle: Reading["handle"] = (arrival, ack, signal, wait) => {
+    hasDelivered = true;
+    return receiver.deliver({
       envelope: arrival.envelope,
       handledCount: arrival.handledCount,
       redeliveries: arrival.redeliveries,
@@ -68,33 +81,35 @@ async function receive<T>(
       wait,
       ack,
       // RabbitMQ's own dead-lettering can't carry a reason, so we copy.
-      copyToDlq: (copy) => publisher.store(dlq, copy),
+      copyToDlq: (copy) => unlessStalled(publisher.store(dlq, copy), signal),
       // Nobody reads a wait queue. The copy expires there, back to the source.
       copyToWaitQueue: (copy, ms) =>
-        publisher.store(waitQueue(topic, ms), copy),
+        unlessStalled(publisher.store(waitQueue(topic, ms), copy), signal),
     }, signal);
+  };
 
-  const lasting = { source, order, prefetch, publisher, log, handle };
+  const lasting = { source, concurrency, prefetch, publisher, log, handle };
 
   async function open(session: Session): Promise<void> {
     const link = await rabbit.linkFor(session);
     const connection = await link.opened;
     const traits = await source.prepare(connection, [dlq, ...waits]);
+    // Once we consume, an answer would wait behind the deliveries.
+    if (!hasCheckedDlq) await warnOfExpiry(connection, dlq, log);
+    hasCheckedDlq = true;
     const channel = await channelFor(session, connection);
+    const order = isSingleActive(traits) ? undefined : ownOrder;
     await order?.takeOver(link, channel, session.signal);
     session.signal.throwIfAborted(); // Or we would use up deliveries.
     const lanes = receiver.lanes(session);
     const finish = () => lanes.close().then(() => receiver.waitIfStopping());
-    const reading = { ...lasting, traits, lanes, finish };
+    const reading = { ...lasting, traits, order, lanes, finish };
     const consumer = new QueueConsumer(session, channel, reading);
     await within(PATIENCE_MS, consumer.start(connection));
-    if (broker.hasWorked) return;
     broker.hasWorked = true;
-    await warnOfExpiry(connection, dlq, log);
   }
 
-  await receiver.stayConnected(
-    broker,
-    (session) => unlessStalled(open(session), session.signal, STALL_MS),
-  );
+  const openOrGiveUp = (session: Session) =>
+    unlessStalled(open(session), session.signal, STALL_MS);
+  await againIfNoClassic(() => receiver.stayConnected(broker, openOrGiveUp));
 }

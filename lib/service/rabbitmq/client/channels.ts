@@ -48,15 +48,18 @@ export class Channels {
   }
 
   #publishAlone(route: Route, envelope: Envelope): Promise<void> {
-    const published = this.#lastAlone.then(async () => {
-      const channel = await Confirms.open(this.#link);
-      try {
-        await channel.publish(route, envelope);
-      } finally {
-        channel.close();
-      }
-    });
+    const published = this.#lastAlone
+      .then(() => this.publishOnNewChannel(route, envelope));
     this.#lastAlone = published.catch(noop);
     return published;
+  }
+
+  async publishOnNewChannel(route: Route, envelope: Envelope): Promise<void> {
+    const channel = await Confirms.open(this.#link);
+    try {
+      await channel.publish(route, envelope);
+    } finally {
+      channel.close();
+    }
   }
 }

@@ -90,7 +90,8 @@ export class Confirms {
       this.#channel.sendMessage(method, all, content);
       this.#channel.pushConfirmCallback((error) => {
         this.#unconfirmed.delete(sent);
-        if (error) reject(this.#failure(error));
+        // A connection tells why it has closed just after it fails its channels.
+        if (error) queueMicrotask(() => reject(this.#failure(error)));
         else if (!this.#wasReturned(sent, routingKey, id)) resolve();
         else reject(returnedError(route));
       });
@@ -117,7 +118,9 @@ export class Confirms {
   }
 
   #failure(error: Error): Error {
-    if (error.message !== "message nacked") return this.#closedBy ?? error;
+    if (error.message !== "message nacked") {
+      return this.#closedBy ?? this.#link.failure ?? error;
+    }
     return new NackedError("message nacked: its queue is full, or is down");
   }
 
@@ -151,6 +154,7 @@ function nameOf(routingKey: string, id: string): string {
 /** Waits for an answer on a connection that publishes, and may be blocked. */
 export function answerOn<T>(link: Link, answer: Promise<T>): Promise<T> {
   return within(PATIENCE_MS, answer).catch((cause) => {
+    if (link.failure) throw link.failure;
     throw link.alarm ? new Error(alarmText(link.alarm), { cause }) : cause;
   });
 }

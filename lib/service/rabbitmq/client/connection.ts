@@ -12,7 +12,8 @@ import {
   type Session,
   sleep,
 } from "../../transport/session.ts";
-import { channelError, refusalIn } from "./errors.ts";
+import { channelError, NoClassicQueuesError, refusalIn } from "./errors.ts";
+import { withoutClassicQueues } from "./exclusive.ts";
 import { Link } from "./link.ts";
 import { type Node, nodesOf, type Url } from "./nodes.ts";
 import { Publisher } from "./publisher.ts";
@@ -30,6 +31,7 @@ export interface RabbitMqOptions {
 export const STALL_MS = 1000;
 
 const RETRY_EVERY_MS = 250;
+const NO_CLASSIC = /of type 'rabbit_classic_queue'.* is disabled/;
 
 export class Connection implements Broker {
   /** It has the hosts and their ports, and never the password. */
@@ -41,6 +43,7 @@ export class Connection implements Broker {
   readonly #rota = new Rota();
   readonly #socket?: SocketOptions;
   readonly #links = new Set<Link>();
+  #lacksClassicQueues = false;
   #closed = false;
 
   private constructor(options: RabbitMqOptions) {
@@ -86,8 +89,11 @@ export class Connection implements Broker {
   async linkFor(session: Session): Promise<Link> {
     const link = this.dialFor(session);
     const connection = await link.opened;
-    connection.on("close", (cause) => {
-      session.lose(cause ?? new Error("the connection was closed"));
+    if (this.#lacksClassicQueues) withoutClassicQueues.add(connection);
+    connection.on("close", (cause = new Error("the connection was closed")) => {
+      if (!NO_CLASSIC.test(cause.message)) return session.lose(cause);
+      this.#lacksClassicQueues = true;
+      session.lose(new NoClassicQueuesError(cause.message));
     });
     return link;
   }
@@ -99,10 +105,12 @@ export class Connection implements Broker {
 
   async #connectBy(deadline: number): Promise<void> {
     for (;;) {
+      const began = Date.now();
       try {
         return await this.publisher.connect();
       } catch (error) {
-        if (refusalIn(error) || Date.now() >= deadline) throw error;
+        const took = Date.now() - began; // The next try may take as long.
+        if (refusalIn(error) || Date.now() + took >= deadline) throw error;
       }
       await sleep(RETRY_EVERY_MS);
     }

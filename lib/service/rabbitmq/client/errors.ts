@@ -4,6 +4,7 @@
 
 import { causes, errorText } from "../../report.ts";
 import type { Broker } from "../../transport/session.ts";
+import type { Node } from "./nodes.ts";
 
 export const ACCESS_REFUSED = 403;
 export const NOT_FOUND = 404;
@@ -16,7 +17,10 @@ export class UnsafeQueueError extends Error {}
 /** Something that we need and can't create is missing. */
 export class SetUpError extends Error {}
 
-/** RabbitMQ answered, and turned down the login or the virtual host. */
+/** RabbitMQ has classic queues turned off, and hung up when we declared one. */
+export class NoClassicQueuesError extends Error {}
+
+/** RabbitMQ answered, and turned down TLS, the login or the virtual host. */
 class ConnectionRefusedError extends Error {}
 
 /** The reply code with which RabbitMQ closed a channel, if it did. */
@@ -31,7 +35,7 @@ export function isClosed(error: unknown): boolean {
 }
 
 /** Puts an error from `amqplib.connect` into words. */
-export function connectError(cause: unknown): unknown {
+export function connectError(cause: unknown, node: Node): unknown {
   const text = errorText(cause);
   // amqplib drops the reason that RabbitMQ gives here.
   if (text.includes("Expected ConnectionOpenOk")) {
@@ -44,6 +48,21 @@ export function connectError(cause: unknown): unknown {
   if (/ACCESS.REFUSED|SASL mechanism/.test(text)) {
     const remedy = "check the user name and the password";
     return new ConnectionRefusedError(`${text}: ${remedy}`, { cause });
+  }
+  if (text.includes("wrong version number")) {
+    return new ConnectionRefusedError(
+      `${node.address} speaks no TLS: use amqp://, or RabbitMQ's TLS port, ` +
+        "which is usually 5671",
+      { cause },
+    );
+  }
+  // A balancer with no live node does this too, so it is worth another try.
+  if (text.includes("closed abruptly") && node.options.protocol !== "amqps") {
+    return new Error(
+      `${node.address} hung up. If that is a TLS port, use amqps://. If it ` +
+        "is the management port, use the AMQP port, which is usually 5672",
+      { cause },
+    );
   }
   // A refused connection to a host with two addresses has no text itself.
   return causes(cause).at(-1);
@@ -91,6 +110,7 @@ export class ReconnectingBroker implements Broker {
 
   readonly incurable = (error: unknown): string | undefined => {
     if (error instanceof UnsafeQueueError) return error.message;
+    if (error instanceof NoClassicQueuesError) return error.message;
     if (this.hasWorked || error instanceof ConnectionRefusedError) return;
     return refusalIn(error);
   };

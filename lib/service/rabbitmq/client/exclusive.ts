@@ -7,9 +7,11 @@
 import { Buffer } from "node:buffer";
 import type { ChannelModel } from "amqplib";
 import type { Envelope } from "../../envelope.ts";
+import { causes } from "../../report.ts";
 import {
   ACCESS_REFUSED,
   codeOf,
+  NoClassicQueuesError,
   PRECONDITION_FAILED,
   RESOURCE_LOCKED,
 } from "./errors.ts";
@@ -22,10 +24,24 @@ const EXCLUSIVE = {
   arguments: { "x-queue-type": "classic", "x-overflow": "drop-head" },
 };
 
+/** Connections to a RabbitMQ that is known to have classic queues turned off. */
+export const withoutClassicQueues: WeakSet<ChannelModel> = new WeakSet();
+
+/** Only a closed connection shows that, so the call that finds out starts over. */
+export function againIfNoClassic<T>(call: () => Promise<T>): Promise<T> {
+  return call().catch((error) => {
+    if (!causes(error).some((each) => each instanceof NoClassicQueuesError)) {
+      throw error;
+    }
+    return call();
+  });
+}
+
 export async function declareExclusive(
   connection: ChannelModel,
   name: string,
 ): Promise<"ours" | "not ours" | "forbidden"> {
+  if (withoutClassicQueues.has(connection)) return "forbidden";
   try {
     await aside(connection, (channel) => channel.assertQueue(name, EXCLUSIVE));
     return "ours";

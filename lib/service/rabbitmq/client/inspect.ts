@@ -38,6 +38,11 @@ export const OUR_TRAITS: Traits = {
   arguments: NEVER_DROP,
 };
 
+/** Whether the queue is known to serve one consumer at a time. */
+export function isSingleActive(traits: Traits): boolean {
+  return !!traits.arguments?.["x-single-active-consumer"];
+}
+
 /** More than any queue has. */
 const MAX_ARGUMENTS = 20;
 

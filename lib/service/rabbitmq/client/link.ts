@@ -35,6 +35,8 @@ export class Link {
   node?: Node;
   /** Why RabbitMQ has stopped reading what we publish, while it has. */
   alarm?: string;
+  /** Why it has closed, unless we closed it. */
+  failure?: Error;
   #connection?: ChannelModel;
   #isClosing = false;
   #quietTicks = 0;
@@ -91,7 +93,9 @@ export class Link {
       .on("close", (error) => {
         // amqplib only half-closes the socket, which a stalled node never ends.
         this.#cut.abort();
-        if (!this.#isClosing) dialling.onFailure(node);
+        if (this.#isClosing) return;
+        this.failure = error;
+        dialling.onFailure(node);
         if (errorText(error) === "Heartbeat timeout") dialling.onSilence(node);
       });
   }
@@ -100,15 +104,16 @@ export class Link {
   async #connect(
     { nodes, socket, onFailure }: Dialling,
   ): Promise<ChannelModel> {
-    const options = { ...SOCKET, ...socket, signal: this.signal };
     const errors: unknown[] = [];
     for (const node of nodes) {
       try {
+        // This calls any getter, which may have a new secret, or may throw.
+        const options = { ...SOCKET, ...socket, signal: this.signal };
         const connection = await amqplib.connect(node.options, options);
         this.node = node;
         return connection;
       } catch (error) {
-        errors.push(connectError(error));
+        errors.push(connectError(error, node));
         if (this.signal.aborted) break;
         onFailure(node);
       }

@@ -16,10 +16,8 @@ export interface Node {
   options: Options.Connect;
 }
 
-const FIELDS = [
-  ...["protocol", "hostname", "port", "username", "password", "vhost"],
-  ...["heartbeat", "frameMax", "channelMax", "maxFrameSize", "locale"],
-];
+const PARTS = ["protocol", "hostname", "port", "username", "password", "vhost"];
+const QUERY = ["heartbeat", "frameMax", "channelMax", "maxFrameSize", "locale"];
 
 export function nodesOf(url: Url | readonly Url[]): Node[] {
   const all = ([url].flat() as Url[]).flatMap(optionsOf);
@@ -35,7 +33,7 @@ function optionsOf(url: Url): Options.Connect[] {
   if (typeof url !== "object" || url === null || "href" in url) {
     return amqpUrls("url", `${url ?? ""}`).map(fromUrl);
   }
-  checkOptions("url", url, FIELDS);
+  checkOptions("url", url, [...PARTS, ...QUERY]);
   if ("hostname" in url) checkName("url.hostname", url.hostname);
   if (!/^amqps?$/.test(url.protocol ?? "amqp")) {
     throw new TypeError('url.protocol must be "amqp" or "amqps"');
@@ -46,8 +44,10 @@ function optionsOf(url: Url): Options.Connect[] {
 /** amqplib reads a URL too, but garbles a password that isn't ASCII. */
 function fromUrl(url: URL): Options.Connect {
   const hasLogin = url.username !== "" || url.password !== "";
+  const query = Object.fromEntries(url.searchParams);
+  checkOptions("the query of url", query, QUERY);
   return {
-    ...Object.fromEntries(url.searchParams),
+    ...query,
     protocol: url.protocol.slice(0, -1),
     hostname: url.hostname.replace(/^\[|\]$/g, ""),
     port: Number(url.port) || undefined,

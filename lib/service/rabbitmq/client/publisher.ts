@@ -90,6 +90,12 @@ export class Publisher {
     );
   }
 
+  /** For a queue whose node may hang, which would block a shared channel. */
+  notify(queue: string, note: Envelope): Promise<void> {
+    const { channels } = this.#currentOutlet();
+    return channels.publishOnNewChannel(toQueue(queue), note);
+  }
+
   #isReplyQueue(name: string): boolean {
     // Only RabbitMQ itself makes such names, for a client that asks for one.
     return name.startsWith("amq.") || this.#replyQueues.has(name);

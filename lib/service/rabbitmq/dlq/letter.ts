@@ -32,7 +32,9 @@ export class Letter {
   constructor(topic: string, message: Message) {
     const deaths = message.properties.headers?.["x-death"];
     this.#deaths = Array.isArray(deaths) ? deaths.map(Object) : [];
-    const published = asPublished(message, this.#deaths.at(-1));
+    // Any older death was on its way to the source, as in someone's delay queue.
+    const inSource = this.#deaths.findLast(({ queue }) => queue === topic);
+    const published = asPublished(message, inSource ?? this.#deaths.at(-1));
     const { envelope, origin } = fromMessage(topic, published, 0, () => "");
     // How often a letter was looked at says nothing about its message.
     const { deliveries: _, ...letter } = envelope;
@@ -77,14 +79,14 @@ export class Letter {
 }
 
 /** RabbitMQ gives a message a new route each time that it dead-letters it. */
-function asPublished(message: Message, firstDeath?: Death): Message {
-  if (!firstDeath) return message;
-  const { exchange, "routing-keys": keys } = firstDeath;
+function asPublished(message: Message, death?: Death): Message {
+  if (!death) return message;
+  const { exchange, "routing-keys": keys } = death;
   const route = { exchange: exchange!, routingKey: keys?.[0]! };
   return { ...message, fields: { ...message.fields, ...route } };
 }
 
-/** For a replay: says where it was first published, whoever rejected it. */
+/** For a replay: says how it reached the source, whoever rejected it. */
 export function withRoute(letter: Envelope): Envelope {
   const { exchange: OriginalExchange, routingKey: OriginalRoutingKey } = letter;
   const headers = { ...letter.headers, OriginalExchange, OriginalRoutingKey };

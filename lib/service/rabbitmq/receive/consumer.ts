@@ -9,15 +9,22 @@
 // we move it to the back, where its count starts afresh.
 
 import { AsyncResource } from "node:async_hooks";
+import { setMaxListeners } from "node:events";
 import { setImmediate } from "node:timers";
 import type { Channel, ChannelModel, Message } from "amqplib";
 import { type Arrival, countIn } from "../../envelope.ts";
 import { errorText, type Log } from "../../report.ts";
 import type { Lanes, Wait } from "../../transport/lanes.ts";
-import { noop, type Session, sleep, within } from "../../transport/session.ts";
+import {
+  noop,
+  type Session,
+  sleep,
+  unlessStalled,
+  within,
+} from "../../transport/session.ts";
 import { Acks } from "./acks.ts";
 import { STALL_MS } from "../client/connection.ts";
-import type { Traits } from "../client/inspect.ts";
+import { isSingleActive, type Traits } from "../client/inspect.ts";
 import { DELIVERIES, fromMessage } from "../client/message.ts";
 import type { Publisher } from "../client/publisher.ts";
 import { count, sourceQueue } from "../client/queues.ts";
@@ -29,9 +36,10 @@ export interface Reading {
   source: Source;
   traits: Traits;
   prefetch: number;
+  concurrency: number;
   publisher: Publisher;
   lanes: Lanes;
-  /** There is one only at a concurrency of 1. */
+  /** There is none where the queue keeps the order itself. */
   order?: Order;
   /** Waits for the running handlers: in a stop, for as long as they take. */
   finish(): Promise<void>;
@@ -65,6 +73,7 @@ export class QueueConsumer {
     this.#reading = reading;
     this.#acks = new Acks(channel);
     this.#limit = reading.source.limit(reading.traits);
+    setMaxListeners(0, session.signal); // Every move listens.
   }
 
   async start(connection: ChannelModel): Promise<void> {
@@ -90,8 +99,8 @@ export class QueueConsumer {
 
   /** A cancel would let a standby overtake the messages that we still hold. */
   get #mayHaveStandby(): boolean {
-    const { arguments: args } = this.#reading.traits;
-    return !args || !!args["x-single-active-consumer"];
+    const { traits } = this.#reading;
+    return !traits.arguments || isSingleActive(traits);
   }
 
   /**
@@ -180,8 +189,10 @@ export class QueueConsumer {
     };
     const what = `${envelope.id} to the back of ${topic}, as it has used ` +
       `${returns} of its delivery limit of ${this.#limit}`;
+    const { signal, lose } = this.#session;
     try {
-      await publisher.store(sourceQueue(topic), { ...envelope, headers });
+      const copy = { ...envelope, headers };
+      await unlessStalled(publisher.store(sourceQueue(topic), copy), signal);
     } catch (refusal) {
       log.warn(`could not move ${what}: ${errorText(refusal)}`);
       return false;
@@ -190,8 +201,7 @@ export class QueueConsumer {
     this.#acks.add(message);
     this.#sendAcks();
     // A round trip, so that the ack has arrived before a handler can crash us.
-    await within(5 * STALL_MS, this.#channel.prefetch(prefetch))
-      .catch(this.#session.lose);
+    await unlessStalled(this.#channel.prefetch(prefetch), signal).catch(lose);
     return true;
   }
 
@@ -202,10 +212,10 @@ export class QueueConsumer {
       else if (isFirst) setImmediate(this.#sendAcks);
     };
     this.#waiting.add(message);
-    const { lanes, order, source, handle } = this.#reading;
+    const { lanes, concurrency, source, handle } = this.#reading;
     // Tracing gives each delivery an async context, which its handler must keep.
     const scope = new AsyncResource("PumpDelivery");
-    const lane = order ? source.topic : undefined;
+    const lane = concurrency === 1 ? source.topic : undefined;
     lanes.add(lane, async (redeliveries, signal, wait) => {
       this.#waiting.delete(message);
       arrival.redeliveries = redeliveries;

@@ -16,7 +16,7 @@ export async function lookOut(
   channel: Channel,
   queue: string,
   signal: AbortSignal,
-  onLook?: (consumers: number) => void,
+  onLook?: (consumers: number) => Promise<void>,
 ): Promise<void> {
   for (let leaderless = 0; leaderless < LEADERLESS_LOOKS;) {
     await sleep(LOOK_EVERY_MS, signal);
@@ -24,10 +24,10 @@ export async function lookOut(
     const asked = Date.now();
     const { consumerCount } = await count(channel, queue);
     if (signal.aborted) return;
-    onLook?.(consumerCount);
     // A leader would count us. A slow 0 may come from one that is only busy.
     const isLeaderless = consumerCount === 0 && Date.now() - asked < TRUSTED_MS;
     leaderless = isLeaderless ? leaderless + 1 : 0;
+    await onLook?.(consumerCount);
   }
   throw new Error(
     `${queue} has no leader: check that most of its nodes are up`,

@@ -5,50 +5,57 @@
 // that it had given to that connection.
 //
 // A count of consumers can't tell us when that is over, as it goes on counting
-// those of a crashed node. So each connection owns an exclusive queue, its sign.
+// those of a crashed node. So a receiver shows a sign for as long as it is alone.
 
-import { Buffer } from "node:buffer";
-import type { Channel, ChannelModel } from "amqplib";
-import { causes, type Log } from "../../report.ts";
-import { sleep, within } from "../../transport/session.ts";
-import { NackedError, ReturnedError } from "../client/confirms.ts";
-import {
-  declareExclusive,
-  noteSaying,
-  secondsToTakeBack,
-} from "../client/exclusive.ts";
+import type { Channel } from "amqplib";
+import type { Log } from "../../report.ts";
+import { noop, sleep } from "../../transport/session.ts";
+import { secondsToTakeBack } from "../client/exclusive.ts";
 import type { Link } from "../client/link.ts";
 import type { Publisher } from "../client/publisher.ts";
-import { count } from "../client/queues.ts";
+import { count, TRUSTED_MS } from "../client/queues.ts";
 import { LOOK_EVERY_MS } from "./lookout.ts";
+import { type Fate, Sign } from "./sign.ts";
 
 /** RabbitMQ drops a silent connection within this many heartbeats. */
 const HEARTBEATS = 3;
+const USUAL_HEARTBEAT = 60;
 /** Time for a queue to hear that a connection has gone. */
 const SETTLE_MS = 1000;
-
-type Fate = "may live" | "gone" | "node down";
+/** A node that is found to be down later than this did not crash, but hung. */
+const CRASH_SHOWS_MS = 20_000;
+/** The other nodes give up a hung one up to this far apart. */
+const GIVING_UP_MS = 15_000;
 
 /** The last connection that consumed. */
 interface Former {
-  /** It has none if this user may not declare it. */
-  sign?: string;
+  sign: Sign;
+  /** Aborts when its session ends. */
+  signal: AbortSignal;
   /** At the last look. */
   wasAlone: boolean;
   /** It had broken by this time. */
   brokenBy: number;
+  /** When its sign first showed that it had gone, or that its node was down. */
+  endSeenAt?: number;
+}
+
+export interface OrderOptions {
+  topic: string;
+  publisher: Publisher;
+  log: Log;
+  /** Whether the handler has an order to keep. */
+  isWanted(): boolean;
 }
 
 export class Order {
-  readonly #topic: string;
-  readonly #publisher: Publisher;
-  readonly #log: Log;
+  readonly #options: OrderOptions;
   #former?: Former;
+  /** Our own consumers that RabbitMQ still counts, though their node is down. */
+  #dead = 0;
 
-  constructor(topic: string, publisher: Publisher, log: Log) {
-    this.#topic = topic;
-    this.#publisher = publisher;
-    this.#log = log;
+  constructor(options: OrderOptions) {
+    this.#options = options;
   }
 
   /** Resolves once this connection may consume, or the signal aborts. */
@@ -57,80 +64,100 @@ export class Order {
     channel: Channel,
     signal: AbortSignal,
   ): Promise<void> {
-    if (this.#former?.wasAlone) {
-      await this.#waitForFormer(link, channel, signal);
+    const { topic, isWanted } = this.#options;
+    if (this.#former?.wasAlone && isWanted()) {
+      await this.#waitFor(this.#former, link, channel, signal);
     }
-    const name = `${this.#topic}.receiver.${crypto.randomUUID().slice(0, 8)}`;
-    const sign = await signIfAllowed(await link.opened, name);
-    const { consumerCount } = await count(channel, this.#topic);
+    const isAlone = isWanted() &&
+      (await count(channel, topic)).consumerCount <= this.#dead;
+    const sign = new Sign(await link.opened, topic);
     if (signal.aborted) return;
-    const former = this.#former = { sign, wasAlone: false, brokenBy: 0 };
-    this.onLook(consumerCount + 1);
+    const brokenBy = Date.now() + LOOK_EVERY_MS;
+    const former = this.#former = { sign, signal, wasAlone: false, brokenBy };
     signal.addEventListener("abort", () => {
       former.brokenBy = Math.min(former.brokenBy, Date.now());
     });
+    await this.#noteAlone(isAlone);
   }
 
   /** `consumers` is the queue's count, with ours. */
-  readonly onLook = (consumers: number): void => {
-    this.#former!.wasAlone = consumers <= 1;
+  readonly onLook = async (consumers: number): Promise<void> => {
     this.#former!.brokenBy = Date.now() + LOOK_EVERY_MS;
+    if (consumers === 0) return; // No leader has counted them.
+    const others = consumers - 1;
+    this.#dead = Math.min(this.#dead, others);
+    await this.#noteAlone(others === this.#dead && this.#options.isWanted());
   };
 
-  async #waitForFormer(
+  /** A sign that fails costs only time, so that doesn't end the session. */
+  async #noteAlone(isAlone: boolean): Promise<void> {
+    const former = this.#former!;
+    if (isAlone) await former.sign.show().catch(noop);
+    if (!former.signal.aborted) former.wasAlone = isAlone;
+    if (!isAlone) await former.sign.hide().catch(noop);
+  }
+
+  async #waitFor(
+    former: Former,
     link: Link,
     channel: Channel,
     signal: AbortSignal,
   ): Promise<void> {
-    const { brokenBy } = this.#former!;
-    const holdsForMs: Record<string, number> = {
-      "may live": HEARTBEATS * (link.heartbeat || 60) * 1000 + SETTLE_MS,
-      "node down": secondsToTakeBack(await link.opened) * 1000,
-    };
-    let said: Fate | undefined;
+    const { topic, publisher, log } = this.#options;
+    const takeBackMs = secondsToTakeBack(await link.opened) * 1000;
+    let said: number | undefined;
     while (!signal.aborted) {
-      const fate = await this.#fateOfFormer();
-      const { consumerCount } = await count(channel, this.#topic);
-      // After a crash, a count of 0 may mean only that there is no leader yet.
-      if (consumerCount > 1 || consumerCount === 0 && fate !== "node down") {
-        return;
+      const fate = await former.sign.fate(publisher);
+      if (fate === "gone" || fate === "node down") {
+        former.endSeenAt ??= Date.now();
       }
-      if (fate === "gone") return await sleep(SETTLE_MS, signal);
-      const seconds = Math.ceil(
-        (brokenBy + holdsForMs[fate] - Date.now()) / 1000,
-      );
-      if (seconds <= 0) return;
-      if (said !== fate) {
-        this.#log.warn(
-          `to keep the order of ${this.#topic}, waiting up to ${seconds} s ` +
+      if (await this.#countEndsWait(channel, fate)) return;
+      const deadline = holdsUntil(former, fate, link.heartbeat, takeBackMs);
+      const seconds = Math.ceil((deadline - Date.now()) / 1000);
+      if (seconds <= 0) return void this.#dead++;
+      if (said !== deadline) {
+        log.warn(
+          `to keep the order of ${topic}, waiting up to ${seconds} s ` +
             "for RabbitMQ to drop this receiver's last connection",
         );
       }
-      said = fate;
+      said = deadline;
       await sleep(250, signal);
     }
   }
 
-  async #fateOfFormer(): Promise<Fate> {
-    const { sign } = this.#former!;
-    if (!sign) return "may live";
-    try {
-      // A node that hangs, and is not yet given up by the others, won't answer.
-      await within(1000, this.#publisher.publish("", sign, noteSaying("ping")));
-    } catch (error) {
-      if (causes(error).some((e) => e instanceof ReturnedError)) return "gone";
-      if (causes(error).some((e) => e instanceof NackedError)) {
-        return "node down";
-      }
+  /** Whether the queue has dropped our last consumer, or we now have company. */
+  async #countEndsWait(channel: Channel, fate: Fate): Promise<boolean> {
+    const asked = Date.now();
+    const { consumerCount } = await count(channel, this.#options.topic);
+    if (consumerCount > this.#dead + 1) return true;
+    switch (fate) {
+      case "node down": // A count of 0 may mean that there is no leader yet.
+        return false;
+      case "silent": // A leader that hangs gives a slow 0.
+        return consumerCount === 0 && Date.now() - asked < TRUSTED_MS;
+      case "lives": // A node that is back has taken its dead off the count.
+        return consumerCount === 0;
+      default:
+        return consumerCount <= this.#dead;
     }
-    return "may live";
   }
 }
 
-async function signIfAllowed(
-  connection: ChannelModel,
-  name: string,
-): Promise<string | undefined> {
-  const fits = Buffer.byteLength(name) <= 255;
-  if (fits && await declareExclusive(connection, name) === "ours") return name;
+/** The time by which the queue will have taken back the connection's messages. */
+function holdsUntil(
+  { brokenBy, endSeenAt }: Former,
+  fate: Fate,
+  heartbeat: number,
+  takeBackMs: number,
+): number {
+  if (endSeenAt === undefined) {
+    // Short heartbeats don't hurry the other nodes to give up one that hangs.
+    const least = fate === "silent" || !heartbeat ? USUAL_HEARTBEAT : 0;
+    const seconds = HEARTBEATS * Math.max(heartbeat, least);
+    return brokenBy + seconds * 1000 + SETTLE_MS;
+  }
+  const hasHung = endSeenAt - brokenBy > CRASH_SHOWS_MS;
+  if (hasHung) return endSeenAt + GIVING_UP_MS + takeBackMs;
+  return fate === "gone" ? endSeenAt + SETTLE_MS : brokenBy + takeBackMs;
 }

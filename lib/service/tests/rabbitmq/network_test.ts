@@ -3,21 +3,19 @@
 // RabbitMQ behind a network that stalls or breaks.
 
 import { Buffer } from "node:buffer";
-import { once } from "node:events";
-import { connect, createServer } from "node:net";
-import { assertEquals, assertRejects } from "@std/assert";
+import { assertEquals, assertMatch, assertRejects } from "@std/assert";
 import amqplib from "amqplib";
-import { DontAckAction } from "../../pump.ts";
-import { freePort } from "../../../../compose/brokers/ports.ts";
+import { DeferMessageAction, RejectMessageAction } from "../../pump.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {
+  newPlace,
   range,
   sleep,
   testOn,
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
-import { addLetters, orderIn, startProxy } from "./tools.ts";
+import { addLetters, leakyProxy, orderIn, startProxy } from "./tools.ts";
 
 function test(name, body) {
   testOn(["rabbitmq"], name, async (place) => {
@@ -134,33 +132,6 @@ test(
   },
 );
 
-/** A way to the broker that never tells it of a client's reset. */
-function leakyProxy(place) {
-  const url = new URL(place.options.url);
-  const target = { host: url.hostname, port: +url.port || 5672, noDelay: true };
-  const [clients, brokers] = [[], []];
-  const server = createServer({ noDelay: true }, (client) => {
-    const broker = connect(target);
-    clients.push(client.on("error", () => {}));
-    brokers.push(broker.on("error", () => {}));
-    client.on("data", (chunk) => broker.write(chunk));
-    broker.on("data", (chunk) => client.destroyed || client.write(chunk));
-  });
-  /** Resets the clients' side, and returns a way to close the broker's. */
-  function reset() {
-    const orphans = [...brokers];
-    for (const client of clients) client.destroy();
-    return () => orphans.forEach((broker) => broker.destroy());
-  }
-  place.stack.defer(() => {
-    server.close();
-    for (const socket of [...clients, ...brokers]) socket.destroy();
-  });
-  url.host = `127.0.0.1:${freePort()}`;
-  const open = () => once(server.listen(+url.port, "127.0.0.1"), "listening");
-  return { url, open, reset };
-}
-
 testOn(
   ["rabbitmq"],
   "connect waits for a broker that is late",
@@ -176,49 +147,9 @@ testOn(
   },
 );
 
-testOn(
-  ["rabbitmq"],
-  "a single receiver waits for its dead self",
-  async (place) => {
-    const proxy = leakyProxy(place);
-    await proxy.open();
-    const via = await place.connect({ url: proxy.url.href });
-    await place.send(...range(9));
-    const handled = [];
-    let closeOrphans;
-    const receiver = await place.listen(({ body }) => {
-      if (body !== "6" || closeOrphans) return handled.push(+body);
-      closeOrphans = proxy.reset();
-      throw new DontAckAction();
-    }, { via, pause: 60_000 });
-    await receiver.logs(/^to keep the order/);
-    await sleep(300);
-    closeOrphans();
-    await until("all", () => new Set(handled).size === 9);
-    assertEquals([...new Set(handled)], range(9));
-  },
-);
-
-testOn(
-  ["rabbitmq"],
-  "a receiver with no order to keep waits for nobody",
-  async (place) => {
-    const proxy = leakyProxy(place);
-    await proxy.open();
-    const via = await place.connect({ url: proxy.url.href });
-    const receiver = await place.listen(() => {}, { via, concurrency: 2 });
-    proxy.reset();
-    await receiver.logs(/^waiting/, 2);
-    assertEquals(
-      receiver.lines.filter((line) => /keep the order/.test(line)),
-      [],
-    );
-  },
-);
-
-test(
-  "a node that hangs is left before three heartbeats, by the publisher too",
-  async (place, proxy) => {
+/** Each of these outlasts the 30 s for which we await an answer. */
+const SLOW_CASES = {
+  async "a node that hangs is left, by the publisher too"(place, proxy) {
     const url = [proxy.url, place.options.url].map((each) => {
       const url = new URL(each);
       url.searchParams.set("heartbeat", "0");
@@ -233,7 +164,60 @@ test(
     assertEquals(await via.send(place.topic, { id: "m", body: "" }), "m");
     assertEquals(proxy.accepted, accepted);
   },
-);
+
+  async "a first start on a narrow link is no outage"(place, proxy) {
+    await place.broker.send(place.topic, { body: new Uint8Array(4_000_000) });
+    proxy.replyBytesPerSecond = 120_000;
+    const via = await place.connect({ url: proxy.url });
+    const receiver = place.start(() => {}, { via });
+    await until("it", () => receiver.seen.length, 200_000);
+    assertEquals(receiver.lines, [`waiting for messages on ${place.topic}`]);
+  },
+};
+
+Deno.test("rabbitmq: a slow link is told from a node that hangs", async () => {
+  const results = await Promise.allSettled(
+    Object.values(SLOW_CASES).map(async (run) => {
+      await using place = await newPlace("rabbitmq");
+      await run(place, await startProxy(place));
+    }),
+  );
+  for (const { reason } of results) if (reason) throw reason;
+});
+
+for (const Action of [RejectMessageAction, DeferMessageAction]) {
+  test(
+    `a stop gives up the copy of a ${Action.name} in a silent outage`,
+    async (place, proxy, via) => {
+      await place.send("a");
+      const receiver = await place.listen(() => {
+        proxy.stalled = true;
+        throw new Action();
+      }, { via, grace: 100 });
+      await receiver.sees(1);
+      await receiver.stop();
+      assertMatch(receiver.lines.at(-1), /was not stored: no answer in 3 s/);
+      proxy.reset();
+      await (await place.listen()).sees(1);
+    },
+  );
+}
+
+test("a send says why its connection broke", async (place, proxy, via) => {
+  const send = (topic) => via.send(topic, { body: "a" });
+  await send(place.topic);
+  proxy.stalled = true;
+  const sends = Promise.allSettled([
+    send(place.topic), // It awaits its confirm,
+    send(`${place.topic}.dlq`), // this one its queue,
+    via.publish("amq.topic", "k", { body: "a" }), // and this one a channel.
+  ]);
+  await sleep(100);
+  proxy.reset();
+  for (const { reason } of await sends) {
+    assertMatch(reason.message, /ECONNRESET|EPIPE|Unexpected close/);
+  }
+});
 
 test(
   "a receiver that had company doesn't wait for it",

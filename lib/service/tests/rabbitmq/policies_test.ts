@@ -2,6 +2,8 @@
 
 // A RabbitMQ with an operator: policies, permissions and tighter limits.
 
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { deferMessageOnError, DontAckAction } from "../../pump.ts";
 import { UnreachableError } from "../../transport/public.ts";
@@ -10,12 +12,14 @@ import {
   fail,
   newPlace,
   range,
+  sleep,
   until,
 } from "../../../../compose/harness/place.ts";
 import { OwnBroker } from "../../../../compose/harness/own-brokers.ts";
 import {
   addLetters,
   countsOf,
+  leakyProxy,
   orderIn,
   rabbitmqctl,
   startProxy,
@@ -52,7 +56,7 @@ function test(name, body) {
   });
 }
 
-async function userWith(place, permissions) {
+async function userWith(place, permissions, where = rabbit.where) {
   const name = crypto.randomUUID();
   await rabbit.manage(`users/${name}`, { password: "secret", tags: "" });
   await rabbit.manage(`permissions/%2F/${name}`, {
@@ -61,7 +65,7 @@ async function userWith(place, permissions) {
     read: "^$",
     ...permissions,
   });
-  return await place.connect({ url: `amqp://${name}:secret@${rabbit.where}` });
+  return await place.connect({ url: `amqp://${name}:secret@${where}` });
 }
 
 test("the policy does drop a message that is nacked", async (place) => {
@@ -330,6 +334,49 @@ test("without write, the refusal names what is refused", async (place) => {
     place.topic,
   );
   assertMatch(message, /write access to exchange 'amq.default'.*refused/);
+});
+
+test("only a lone receiver takes a place under max-queues", async (place) => {
+  const vhost = place.topic;
+  await rabbit.manage(`vhosts/${vhost}`, {});
+  const all = { configure: ".*", write: ".*", read: ".*" };
+  await rabbit.manage(`permissions/${vhost}/guest`, all);
+  // A source, its DLQ, its wait queue, and one more.
+  await rabbit.manage(`vhost-limits/${vhost}/max-queues`, { value: 4 });
+  const url = `${rabbit.address.url}/${vhost}`;
+  await using limited = await newPlace("rabbitmq", { url });
+  const signs = async () =>
+    (await rabbitmqctl(rabbit, "list_queues", "--vhost", vhost, "name"))
+      .split("\n").filter((name) => name.includes(".receiver.")).length;
+
+  const fleet = await Promise.all(range(4).map(() => limited.listen()));
+  await until("no sign", async () => await signs() === 0);
+  await limited.broker.send("another", { body: "a" });
+  await (await rawRabbit(limited)).deleteQueue("another");
+  await Promise.all(fleet.slice(1).map((receiver) => receiver.stop()));
+  await until("the last one's sign", async () => await signs() === 1);
+});
+
+test("a ping that is refused is not repeated", async (place) => {
+  const proxy = leakyProxy(place);
+  await proxy.open();
+  await (await place.listen()).stop(); // It takes write to make a wait queue.
+  const noWrite = { configure: ".*", read: ".*" };
+  const via = await userWith(place, noWrite, proxy.url.host);
+  const log = join(rabbit.instance.folder, "output.log");
+  const refusals = () =>
+    readFileSync(log, "utf8").split("write access to exchange").length;
+  const receiver = await place.listen(() => {}, { via });
+  const before = refusals();
+  const closeOrphans = proxy.reset();
+  await place.send(1, 2, 3);
+  await receiver.logs(/^to keep the order/);
+  await sleep(1500);
+  closeOrphans();
+  await receiver.sees(3);
+  assertEquals(receiver.bodies(), ["1", "2", "3"]);
+  await until("the refusal", () => refusals() > before);
+  assertEquals(refusals(), before + 1);
 });
 
 test("a body over a lower limit fails alone", async (place) => {

@@ -4,9 +4,21 @@
 
 import { assert, assertEquals } from "@std/assert";
 import { startRabbitMqCluster } from "../../../../compose/harness/own-brokers.ts";
-import { newPlace, range, until } from "../../../../compose/harness/place.ts";
+import {
+  newPlace,
+  range,
+  sleep,
+  until,
+} from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 import { DontAckAction, RejectMessageAction } from "../../pump.ts";
+import { LOOK_EVERY_MS } from "../../rabbitmq/receive/lookout.ts";
+import { leakyProxy, waitsOf } from "./tools.ts";
+
+const SINGLE_ACTIVE = {
+  "x-queue-type": "quorum",
+  "x-single-active-consumer": true,
+};
 
 Deno.test("rabbitmq cluster: a receiver given every node", async (t) => {
   await using cluster = await startRabbitMqCluster();
@@ -34,21 +46,49 @@ Deno.test("rabbitmq cluster: a receiver given every node", async (t) => {
     assertEquals(await late.send(place.topic, { id: "m", body: "" }), "m");
   });
 
-  await t.step("goes on in order when its node crashes", async () => {
+  /** A lone receiver that starts on the last node, and holds message 3. */
+  async function holdingOnLast({ args, query, next = first.address.url } = {}) {
     const place = await newOne();
-    await place.send(...range(5));
-    const via = await place.connect({ url: urlsOf([last, first]) });
-    let isStuck = true;
+    if (args) {
+      const channel = await rawRabbit(place);
+      await channel.assertQueue(place.topic, { arguments: args });
+    }
+    await place.send(...range(9));
+    const url = [last.address.url, next].map((each) => each + (query ?? ""));
+    const via = await place.connect({ url });
+    const [handled, stuckOnce] = [new Set(), new Set([3])];
     const receiver = await place.listen(({ body }) => {
-      if (body === "3" && isStuck) throw new DontAckAction();
+      if (stuckOnce.delete(+body)) throw new DontAckAction();
+      handled.add(+body);
     }, { via, pause: 600_000 });
-    await receiver.sees(3);
-    isStuck = false;
+    await receiver.logs(/^not acked/);
+    async function endsInOrder(count = 9) {
+      await until("the rest", () => handled.size === count, 240_000);
+      assertEquals([...handled], range(count));
+    }
+    return { place, via, receiver, stuckOnce, endsInOrder };
+  }
+
+  await t.step("keeps its order through a crash, and a later cut", async () => {
+    const proxy = leakyProxy(await newOne());
+    await proxy.open();
+    const lone = await holdingOnLast({ next: proxy.url.href });
+    const active = await holdingOnLast({ args: SINGLE_ACTIVE });
     await last.kill();
-    // RabbitMQ goes on counting its old consumer, which it must not wait for.
-    await until("the rest", () => receiver.bodies().includes("5"));
-    assertEquals([...new Set(receiver.bodies())].map(Number), range(5));
-    assertEquals(receiver.bodies().slice(-3).map(Number), [3, 4, 5]);
+    await Promise.all([lone.endsInOrder(), active.endsInOrder()]);
+    assertEquals(waitsOf(active.receiver), []);
+
+    // RabbitMQ goes on counting its old consumer, which is no company.
+    const { place, receiver } = lone;
+    await sleep(LOOK_EVERY_MS);
+    lone.stuckOnce.add(10);
+    await place.send(10, 11, 12);
+    await receiver.logs(/^not acked/, 2);
+    const waits = waitsOf(receiver).length;
+    const closeOrphans = proxy.reset();
+    await receiver.logs(/^to keep the order/, waits + 1);
+    closeOrphans();
+    await lone.endsInOrder(12);
   });
 
   await t.step(
@@ -79,4 +119,21 @@ Deno.test("rabbitmq cluster: a receiver given every node", async (t) => {
       assert(receiver.lines.some((line) => /has no leader/.test(line)));
     },
   );
+
+  await t.step("keeps its order through a hang, and can send", async () => {
+    const lone = await holdingOnLast();
+    const hasty = await holdingOnLast({ query: "?heartbeat=5" });
+    const active = await holdingOnLast({ args: SINGLE_ACTIVE });
+    const others = await Promise.all(range(3).map(() => holdingOnLast()));
+    using _ = last.hang();
+
+    // Its pings go unanswered until the other nodes give up the last.
+    await hasty.receiver.logs(/^to keep the order/);
+    await hasty.via.send(hasty.place.topic, { body: "10" });
+    assertEquals(waitsOf(hasty.receiver).length, 1);
+
+    await hasty.endsInOrder(10);
+    for (const each of [lone, active, ...others]) await each.endsInOrder();
+    assertEquals(waitsOf(active.receiver), []);
+  });
 });

@@ -140,3 +140,11 @@ test("what a message says is stored, or it is refused", async (place) => {
     assertEquals(stored.headers.List, [Buffer.of(2)]);
   }
 });
+
+test("a slip in a URL's query is refused", async (place) => {
+  for (const name of ["heartbeet", "vhost"]) {
+    const url = `${place.options.url}?heartbeat=5&${name}=5`;
+    const said = `unknown option ${name}: the query of url takes { heartbeat,`;
+    await assertRejects(() => place.connect({ url }), TypeError, said);
+  }
+});

@@ -12,6 +12,7 @@ import { delimiter, join } from "node:path";
 import { promisify } from "node:util";
 import { fromConda } from "../../../../compose/brokers/install.ts";
 import { RABBITMQ_VERSION } from "../../../../compose/brokers/local-rabbitmq.ts";
+import { freePort } from "../../../../compose/brokers/ports.ts";
 import { Script } from "../../../../compose/demo/script.ts";
 import { bytes, memoryLog } from "../../../../compose/harness/fakes.ts";
 import { type Place, range, until } from "../../../../compose/harness/place.ts";
@@ -29,14 +30,18 @@ export interface Proxy {
   accepted: number;
   /** While it is true, nothing passes, and nothing is closed. */
   stalled: boolean;
+  replyBytesPerSecond?: number;
   /** Sees, and may change, what the broker sends. */
   onReply: (chunk: Buffer, client: Socket) => void;
   reset(): void;
 }
 
-/** A proxy in front of the place's broker. */
-export async function startProxy(place: Place): Promise<Proxy> {
-  const target = new URL(place.options.url as string);
+/** A proxy in front of the place's broker, or of another of its ports. */
+export async function startProxy(
+  place: Place,
+  to = place.options.url as string,
+): Promise<Proxy> {
+  const target = new URL(to);
   const server = createServer({ allowHalfOpen: true }, (client) => {
     const broker = connect(+target.port || 5672, target.hostname);
     proxy.accepted++;
@@ -47,6 +52,11 @@ export async function startProxy(place: Place): Promise<Proxy> {
     client.on("data", (chunk) => proxy.stalled || broker.write(chunk));
     broker.on("data", (chunk: Buffer) => {
       if (proxy.stalled) return;
+      if (proxy.replyBytesPerSecond) {
+        const ms = 1000 * chunk.length / proxy.replyBytesPerSecond;
+        broker.pause();
+        setTimeout(() => broker.resume(), ms);
+      }
       client.write(chunk);
       proxy.onReply(chunk, client);
     });
@@ -78,6 +88,43 @@ export async function startProxy(place: Place): Promise<Proxy> {
   });
   return proxy;
 }
+
+export interface LeakyProxy {
+  url: URL;
+  open(): Promise<unknown>;
+  /** Resets the clients' side, and returns a way to close the broker's. */
+  reset(): () => void;
+}
+
+/** A way to the broker that never tells it of a client's reset. */
+export function leakyProxy(place: Place): LeakyProxy {
+  const url = new URL(place.options.url as string);
+  const target = { host: url.hostname, port: +url.port || 5672, noDelay: true };
+  const [clients, brokers]: Socket[][] = [[], []];
+  const server = createServer({ noDelay: true }, (client) => {
+    const broker = connect(target);
+    clients.push(client.on("error", () => {}));
+    brokers.push(broker.on("error", () => {}));
+    client.on("data", (chunk) => broker.write(chunk));
+    broker.on("data", (chunk) => client.destroyed || client.write(chunk));
+  });
+  function reset(): () => void {
+    const orphans = [...brokers];
+    for (const client of clients) client.destroy();
+    return () => orphans.forEach((broker) => broker.destroy());
+  }
+  place.stack.defer(() => {
+    server.close();
+    for (const socket of [...clients, ...brokers]) socket.destroy();
+  });
+  url.host = `127.0.0.1:${freePort()}`;
+  const open = () => once(server.listen(+url.port, "127.0.0.1"), "listening");
+  return { url, open, reset };
+}
+
+/** What a receiver has said of waiting for its last connection. */
+export const waitsOf = ({ lines }: { lines: string[] }): string[] =>
+  lines.filter((line) => line.startsWith("to keep the order"));
 
 /** Letters whose ids are `from`, `from + 1` and so on, in that order. */
 export async function addLetters(
@@ -146,25 +193,31 @@ export function killedAt(
   return place.stack.use(new Script(["eval", code])).exited;
 }
 
-/** Runs rabbitmqctl on a broker of the test's own. */
-export async function rabbitmqctl(
-  { instance: { folder } }: OwnBroker,
-  ...args: string[]
-): Promise<void> {
-  const run = promisify(execFile);
-  // The broker has a name server of its own, on a port that it was given.
-  const pid = readFileSync(join(folder, "pid"), "utf8").trim();
-  const { stdout } = await run("ps", ["eww", "-p", pid]);
+/** A PATH that finds the programs that came with our RabbitMQ. */
+export async function rabbitMqPath(): Promise<string> {
   const conda = await fromConda(`rabbitmq-server=${RABBITMQ_VERSION}`);
   const programs = conda
     ? [join(conda, "lib", "rabbitmq", "sbin"), join(conda, "bin")]
     : [];
+  return [...programs, Deno.env.get("PATH")].join(delimiter);
+}
+
+/** Runs rabbitmqctl on a broker of the test's own, and gives what it prints. */
+export async function rabbitmqctl(
+  { instance: { folder } }: OwnBroker,
+  ...args: string[]
+): Promise<string> {
+  const run = promisify(execFile);
+  // The broker has a name server of its own, on a port that it was given.
+  const pid = readFileSync(join(folder, "pid"), "utf8").trim();
+  const { stdout } = await run("ps", ["eww", "-p", pid]);
   const env = {
     HOME: folder,
     LANG: "C.UTF-8",
-    PATH: [...programs, Deno.env.get("PATH")].join(delimiter),
+    PATH: await rabbitMqPath(),
     ERL_EPMD_PORT: stdout.match(/ERL_EPMD_PORT=(\d+)/)![1],
     RABBITMQ_CONF_ENV_FILE: join(folder, "rabbitmq-env.conf"),
   };
-  await run("rabbitmqctl", ["--node", "rabbit@localhost", ...args], { env });
+  const all = ["--node", "rabbit@localhost", ...args];
+  return (await run("rabbitmqctl", all, { env })).stdout;
 }
