@@ -56,6 +56,11 @@ export function connectError(cause: unknown, node: Node): unknown {
       { cause },
     );
   }
+  const { code, reason = text } = Object(cause);
+  if (/^ERR_(TLS|SSL)|CERT|SIGNATURE/.test(code)) {
+    const remedy = "Check ca, cert and key in the socket option";
+    return new Error(`TLS failed: ${reason}. ${remedy}`, { cause });
+  }
   // A balancer with no live node does this too, so it is worth another try.
   if (text.includes("closed abruptly") && node.options.protocol !== "amqps") {
     return new Error(

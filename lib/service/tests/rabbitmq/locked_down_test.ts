@@ -97,12 +97,13 @@ test("every verb works, as the first of its connection", async (place) => {
   assertEquals(await (await dlq()).purge(), 2);
 });
 
-test("a wrong port or scheme is named, with its remedy", async (place) => {
+test("a wrong port, scheme or CA is named, with its remedy", async (place) => {
   const slips = [
     ["amqp", managementPort, "If it is the management port, use the AMQP port"],
     ["amqp", tlsPort, "If that is a TLS port, use amqps://"],
     ["amqps", rabbit.instance.port, "speaks no TLS: use amqp://"],
     ["amqps", managementPort, "speaks no TLS"],
+    ["amqps", tlsPort, "Check ca, cert and key in the socket option"],
   ];
   await Promise.all(slips.map(async ([scheme, port, remedy]) => {
     const url = `${scheme}://guest:guest@127.0.0.1:${port}`;
