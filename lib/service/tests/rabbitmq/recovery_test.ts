@@ -15,10 +15,8 @@ import { DontAckAction, RejectMessageAction } from "../../pump.ts";
 import { LOOK_EVERY_MS } from "../../rabbitmq/receive/lookout.ts";
 import { leakyProxy, waitsOf } from "./tools.ts";
 
-const SINGLE_ACTIVE = {
-  "x-queue-type": "quorum",
-  "x-single-active-consumer": true,
-};
+const QUORUM = { "x-queue-type": "quorum" };
+const SINGLE_ACTIVE = { ...QUORUM, "x-single-active-consumer": true };
 
 Deno.test("rabbitmq cluster: a receiver given every node", async (t) => {
   await using cluster = await startRabbitMqCluster();
@@ -47,14 +45,15 @@ Deno.test("rabbitmq cluster: a receiver given every node", async (t) => {
   });
 
   /** A lone receiver that starts on the last node, and holds message 3. */
-  async function holdingOnLast({ args, query, next = first.address.url } = {}) {
-    const place = await newOne();
-    if (args) {
-      const channel = await rawRabbit(place);
-      await channel.assertQueue(place.topic, { arguments: args });
-    }
+  async function holdingOnLast(options = {}) {
+    const { args = QUORUM, leader = first, query = "" } = options;
+    const { next = first.address.url } = options;
+    const place = stack.use(await newPlace("rabbitmq", leader.address));
+    await (await rawRabbit(place)).assertQueue(place.topic, {
+      arguments: args,
+    });
     await place.send(...range(9));
-    const url = [last.address.url, next].map((each) => each + (query ?? ""));
+    const url = [last.address.url, next].map((each) => each + query);
     const via = await place.connect({ url });
     const [handled, stuckOnce] = [new Set(), new Set([3])];
     const receiver = await place.listen(({ body }) => {
@@ -124,7 +123,11 @@ Deno.test("rabbitmq cluster: a receiver given every node", async (t) => {
     const lone = await holdingOnLast();
     const hasty = await holdingOnLast({ query: "?heartbeat=5" });
     const active = await holdingOnLast({ args: SINGLE_ACTIVE });
-    const others = await Promise.all(range(3).map(() => holdingOnLast()));
+    // The node that answers a ping may give up the last before the leader does.
+    const others = [
+      await holdingOnLast({ leader: second }),
+      await holdingOnLast({ next: second.address.url }),
+    ];
     using _ = last.hang();
 
     // Its pings go unanswered until the other nodes give up the last.
