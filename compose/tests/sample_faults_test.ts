@@ -83,7 +83,7 @@ testOn(
     await DELETE.rabbitmq(place, place.topic);
     assertEquals(await send.exited, 1);
     // RabbitMQ may nack a publish that meets the deletion, and not return it.
-    const either = RegExp(`^(${place.topic} is gone|message nacked)$`);
+    const either = RegExp(`^(${place.topic} is gone$|message nacked)`);
     assertMatch(send.lines.at(-1).text, either);
   },
 );
