@@ -39,15 +39,7 @@ export async function connect(
     publish: (exchange, key, envelope) =>
       publisher.publish(exchange, key, envelope),
     receive: (receiver, name) => receive(rabbit, receiver, name),
-    letters(of) {
-      const store = letterStore(rabbit, of);
-      return {
-        ...store,
-        watch: (show) => againIfNoClassic(() => store.watch(show)),
-        look: (pass) => againIfNoClassic(() => store.look(pass)),
-        remove: (...task) => againIfNoClassic(() => store.remove(...task)),
-      };
-    },
+    letters: (of) => letterStore(rabbit, of),
     close: () => rabbit.close(),
   });
 }

@@ -17,6 +17,7 @@ import {
   checkWhole,
   running,
 } from "../transport/options.ts";
+import { orderedTopics } from "../transport/ordered.ts";
 import { clone } from "../envelope.ts";
 import { errorText, isAbort, textOf } from "../report.ts";
 import { sleep } from "../transport/session.ts";
@@ -90,8 +91,11 @@ export function inOrder<T>(
   const notBefore = new Map<string, number>(); // For a defer with a delay.
   const closing = new AbortController();
   const { signal } = closing;
+  const topics = new Set<string>();
+  orderedTopics.add(topics);
 
   async function receive(message: Message<T>): Promise<void> {
+    topics.add(message.topic);
     const envelope = clone(message.envelope); // The handler may change its own.
     const parkable = { id: message.id, topic: message.topic, envelope };
     const key = String(keyOf(message));
@@ -227,6 +231,7 @@ export function inOrder<T>(
     replay: () => parking.unbury(),
     async close() {
       closing.abort();
+      orderedTopics.delete(topics);
       clearTimeout(timer);
       await retries;
       parking.close();

@@ -15,6 +15,7 @@ import {
 } from "../../transport/session.ts";
 import type { Connection } from "../client/connection.ts";
 import { ReconnectingBroker } from "../client/errors.ts";
+import { againIfNoClassic } from "../client/exclusive.ts";
 import { typeOf } from "../client/inspect.ts";
 import type { Link } from "../client/link.ts";
 import { find } from "../client/queues.ts";
@@ -57,7 +58,8 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
       if (!await find(connection, dlq)) throw new MissingDlqError(missing);
       await job(session, connection);
     }
-    return runToEnd(rabbit, signal, (session) => ask(session, open(session)))
+    const start = (session: Session) => ask(session, open(session));
+    return againIfNoClassic(() => runToEnd(rabbit, signal, start))
       .catch(explainNoLeader);
   }
 
@@ -114,7 +116,8 @@ export function letterStore(rabbit: Connection, named: Named): LetterStore {
       broker.hasWorked = true;
     }
     const listener = { queue: dlq, log, signal };
-    return stayConnected(broker, listener, (each) => ask(each, open(each)));
+    const start = (session: Session) => ask(session, open(session));
+    return againIfNoClassic(() => stayConnected(broker, listener, start));
   };
 
   return {

@@ -42,6 +42,11 @@ Deno.test("rabbitmq: when a node crashes", async (t) => {
     return place;
   }
   const [unread, read] = await Promise.all(range(2).map(watchedOnLast));
+  const moving = await placeOn(first);
+  await addLetters(moving, 3);
+  const url = [last.address.url, first.address.url];
+  const moved = startWatch(moving, await moving.connect({ url }));
+  await moved.shows(3);
   await last.kill();
 
   await t.step("a queue with no leader is not counted as empty", async () => {
@@ -71,5 +76,13 @@ Deno.test("rabbitmq: when a node crashes", async (t) => {
     assertEquals(log.lines, [
       `${unread.topic}.dlq.lock is on a node that is down: waiting 5 s`,
     ]);
+  });
+
+  await t.step("a watch that has lost its lock makes way", async () => {
+    await moved.shows(6); // From the top, on another node.
+    assertEquals((await moving.dlq({ delays: [] }).counts()).letters, 3);
+    assertEquals(await moving.dlq().replay({ id: "2" }), 1);
+    await addLetters(moving, 1, 4);
+    await until("the new letter", () => moved.shown.includes(4));
   });
 });
