@@ -10,6 +10,7 @@ import { kafkaBrokers } from "../../transport/addresses.ts";
 import { Rota } from "../../transport/rota.ts";
 import { noop } from "../../transport/session.ts";
 import { Pulse } from "./pulse.ts";
+import { Uplink } from "./uplink.ts";
 
 export const CONNECTION_TIMEOUT = 3000;
 const SLOW_WRITE_MS = 500;
@@ -23,6 +24,7 @@ export const addressOf = ({ host, port }: Host): string => `${host}:${port}`;
 
 export class Brokers {
   readonly rota: Rota = new Rota();
+  readonly uplink: Uplink = new Uplink();
   /** The addresses that we were given. A function may give others next time. */
   given: string[] = [];
   readonly #config: KafkaConfig;
@@ -58,6 +60,7 @@ export class Brokers {
     const to = { host, port, ssl: ssl || null } as ISocketFactoryArgs;
     const pulse = new Pulse({
       patience: this.#patience,
+      uplink: this.uplink,
       connect: (onConnect) => socketFactory({ ...to, onConnect }) as Socket,
       onAnswer: () => this.rota.onAnswer(address),
     });

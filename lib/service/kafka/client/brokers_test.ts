@@ -4,9 +4,11 @@ import { once } from "node:events";
 import type { Socket } from "node:net";
 import { PassThrough, Writable } from "node:stream";
 import { assertEquals } from "@std/assert";
+import { within } from "../../transport/session.ts";
 import { Brokers } from "./brokers.ts";
 
-Deno.test("during a slow write, an idle broker that hangs is found, and no other", async () => {
+/** Of two brokers, one hangs while a write of so many bytes waits for it. */
+async function assertHungIsFound(bytes: number): Promise<void> {
   const brokers = new Brokers({
     brokers: ["live:1"],
     requestTimeout: 600,
@@ -23,14 +25,18 @@ Deno.test("during a slow write, an idle broker that hangs is found, and no other
     brokers.pulseOf({ host, port: 1 }).listenTo(socket);
     return socket;
   });
-  const keepRunning = setInterval(() => {}, 1000);
   const failed = once(hung, "error");
+  brokers.uplink.carry(bytes);
   brokers.watchAllIfSlow(failed);
-  const [error] = await failed;
-  clearInterval(keepRunning);
-  brokers.close();
+  const [error] = await within(60_000, failed).finally(() => brokers.close());
   assertEquals([error.message, live.destroyed], [
     "it has stopped answering",
     false,
   ]);
-});
+}
+
+Deno.test("during a slow write, an idle broker that hangs is found, and no other", () =>
+  assertHungIsFound(100));
+
+Deno.test("a large write earns it no more time, if the others' answers get through", () =>
+  assertHungIsFound(Infinity));

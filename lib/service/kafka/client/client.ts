@@ -14,6 +14,7 @@ import { noop, type Session, within } from "../../transport/session.ts";
 import { type Brokers, CONNECTION_TIMEOUT } from "./brokers.ts";
 import { explain, LastingError } from "./errors.ts";
 import { askBrokersInTurn, failOver } from "./failover.ts";
+import { Idempotence } from "./idempotence.ts";
 import { type Call, corrected } from "./requests.ts";
 import { Sockets } from "./sockets.ts";
 
@@ -68,15 +69,19 @@ export class Client {
    * Not `kafka.producer`, which OpenTelemetry patches. It would overwrite the
    * trace of each record with that of whoever began the batch.
    */
-  createProducer(config: ProducerConfig): Producer {
+  createProducer(config: ProducerConfig): [Producer, Idempotence] {
     const { allowAutoTopicCreation = false, metadataMaxAge = 300_000 } = config;
     const options = { ...config, allowAutoTopicCreation, metadataMaxAge };
-    return createProducer({
+    const cluster = this.createCluster(options);
+    const producer = createProducer({
       ...config,
-      cluster: this.createCluster(options),
+      idempotent: false, // We number the batches ourselves.
+      cluster,
       logger: this.kafka.logger(),
       retry: { ...this.retry, ...config.retry },
     });
+    const { idempotent } = config;
+    return [producer, new Idempotence(cluster, this.sockets, idempotent)];
   }
 
   /**
@@ -129,7 +134,11 @@ export class Client {
   }
 
   #adaptConnection(connection: any): void {
-    const { connect, send, rejectRequests } = connection;
+    const { connect, send, rejectRequests, logError } = connection;
+    // Closing fails every socket, which is nothing for kafkajs to log.
+    connection.logError = (...entry: unknown[]) => {
+      if (this.#state !== "closed") logError(...entry);
+    };
     connection.send = (call: Call) =>
       send.call(connection, corrected(call)).catch((error: unknown) => {
         this.#onFailure(error);

@@ -6,6 +6,7 @@
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
 import kafkajs from "kafkajs";
+import sharedPromiseTo from "kafkajs/src/utils/sharedPromiseTo.js";
 import shuffle from "kafkajs/src/utils/shuffle.js";
 import { addressOf, type Brokers } from "./brokers.ts";
 import { isBroken } from "./errors.ts";
@@ -63,7 +64,22 @@ export function failOver(
     return new kafkajs.KafkaJSConnectionError(text);
   }
 
-  connection.connect = async () => {
+  /** A request has no size until kafkajs encodes it, just before the write. */
+  async function sendOnUplink(call: Call): Promise<unknown> {
+    let onEnd: ((answered: boolean) => void) | undefined;
+    async function encode(): Promise<unknown> {
+      const encoded = await call.request.encode();
+      onEnd ??= brokers.uplink.carry(encoded.size());
+      return encoded;
+    }
+    const request = { ...call.request, encode };
+    const answer = send.call(connection, { ...call, request });
+    answer.then(() => onEnd?.(true), () => onEnd?.(false));
+    return await answer;
+  }
+
+  // Unshared, each request that found it still opening would open a socket.
+  connection.connect = sharedPromiseTo(async () => {
     try {
       await connect.call(connection);
     } catch (error: any) {
@@ -75,11 +91,11 @@ export function failOver(
       noteFailure(error);
     }
     pulse.listenTo(connection.socket);
-  };
+  });
 
   connection.send = async (call: Call) => {
     const { apiName } = call.request;
-    const answer = pulse.watch(send.call(connection, call));
+    const answer = pulse.watch(sendOnUplink(call));
     if (apiName === "Produce") brokers.watchAllIfSlow(answer);
     // A client's first request is not worth a wait, if it can go elsewhere.
     const mayMoveOn = apiName === "ApiVersions" &&
@@ -87,9 +103,15 @@ export function failOver(
     const timer = mayMoveOn ? setTimeout(hangUp, connectionTimeout) : undefined;
     try {
       return await answer;
-    } catch (error) {
-      const isLate = error instanceof kafkajs.KafkaJSRequestTimeoutError;
-      noteFailure(isLate ? hangUp() : error);
+    } catch (error: any) {
+      if (error instanceof kafkajs.KafkaJSRequestTimeoutError) {
+        noteFailure(hangUp());
+      }
+      // kafkajs would stay with a first address that accepts and then closes.
+      if (mayMoveOn && isBroken(error)) {
+        noteFailure(new kafkajs.KafkaJSConnectionError(error.message));
+      }
+      noteFailure(error);
     } finally {
       clearTimeout(timer);
     }

@@ -13,7 +13,7 @@ import Emitter from "kafkajs/src/instrumentation/emitter.js";
 import { hasCode } from "../../../kafka.ts";
 import { noop, type Session, sleep } from "../../transport/session.ts";
 import type { Client } from "./client.ts";
-import { Coordinator, isMoving } from "./coordinator.ts";
+import { Coordinator, isMoving, type OnNewClient } from "./coordinator.ts";
 import { explain, LastingError } from "./errors.ts";
 import type { FetchedRecord } from "./fetched-record.ts";
 import type { TopicPartition } from "./log.ts";
@@ -35,10 +35,9 @@ export interface Answer extends TopicPartition {
 }
 
 export interface Member {
+  onNewClient: OnNewClient;
   /** Lets go of every partition. */
   beforeJoin(): Promise<void>;
-  /** Asks on a new connection, since that of the join may be dead. */
-  isRebalancing(): Promise<boolean>;
   afterJoin(assigned: TopicPartition[]): Promise<void>;
   beforeFetch(): Promise<FetchPlan>;
   /** `waited` is how long Kafka may have had the fetch open. */
@@ -48,11 +47,17 @@ export interface Member {
 /** From one join to the next. */
 class Generation {
   readonly ending = new AbortController();
-  /** When we sent the last heartbeat that Kafka took. None while we join. */
-  heartbeatAt?: number;
+  state: "joining" | "joined" = "joining";
+  /** When we sent the last heartbeat that Kafka took. */
+  heartbeatAt = 0;
+  /** When we last sent one on a new connection. */
+  spareAt = 0;
   /** In ms, for the last two. A handler that blocks inflates only one. */
   roundTrips = [0, 0];
 }
+
+/** So often that the broker is never silent for long enough to be probed. */
+const REBALANCE_CHECK_MS = 3000;
 
 const CURED_BY_A_JOIN =
   /REBALANCE_IN_PROGRESS|ILLEGAL_GENERATION|UNKNOWN_MEMBER|NOT_COORDINATOR/;
@@ -80,7 +85,7 @@ export class Membership {
     this.#member = member;
     this.#group = createGroup(client, config);
     this.cluster = this.#group.cluster;
-    this.coordinator = new Coordinator(this.#group);
+    this.coordinator = new Coordinator(this.#group, member.onNewClient);
     // A fetch calls this when a leader has moved or a partition is new.
     this.#group.joinAndSync = this.rejoin;
     session.signal.addEventListener("abort", this.rejoin);
@@ -91,6 +96,10 @@ export class Membership {
     return this.#group.memberId ?? undefined;
   }
 
+  get isJoining(): boolean {
+    return this.#generation.state === "joining";
+  }
+
   /**
    * Resolves once it has joined. It then fetches until the session ends. Kafka
    * may still count the member `formerId`, and would wait for it to time out.
@@ -98,8 +107,11 @@ export class Membership {
   async start(formerId?: string): Promise<void> {
     this.#group.memberId = formerId;
     this.#heartbeats = setInterval(() => {
-      if (this.#generation.heartbeatAt) this.#heartbeat();
-      setImmediate(() => this.#endIfLapsed()); // After any waiting answer.
+      if (!this.isJoining) this.#heartbeat();
+      setImmediate(() => { // After any waiting answer.
+        this.#sendSpareIfLate();
+        this.#endIfLapsed();
+      });
     }, this.#config.heartbeatInterval);
     await this.cluster.connect();
     await this.#join();
@@ -172,6 +184,7 @@ export class Membership {
     );
     // At an offset that is out of range, it would start again in silence.
     group.offsetManager.setDefaultOffset = this.rejoin;
+    this.#generation.state = "joined";
     this.#generation.heartbeatAt = Date.now(); // The join has begun a session.
     await this.#member.afterJoin(
       group.assigned().flatMap(({ topic, partitions }: any) =>
@@ -183,12 +196,14 @@ export class Membership {
   /** A rebalance may take minutes. We wait only while Kafka says that one is on. */
   async #whileRebalancing(joining: Promise<unknown>): Promise<void> {
     const answered = new AbortController();
+    const third = this.#config.sessionTimeout! / 3;
+    const every = Math.min(third, REBALANCE_CHECK_MS);
     const watch = async (): Promise<void> => {
       // One "no" may have crossed our request, or the answer to it.
-      for (let noes = 0; noes < 2;) {
-        await sleep(this.#config.sessionTimeout! / 3, answered.signal);
+      for (let noes = 0; noes < 2 * Math.floor(third / every);) {
+        await sleep(every, answered.signal);
         if (answered.signal.aborted || this.#session.signal.aborted) return;
-        noes = await this.#member.isRebalancing() ? 0 : noes + 1;
+        noes = await this.coordinator.isRebalancing(third) ? 0 : noes + 1;
       }
       throw new Error("the rebalance is over, and our join has no answer");
     };
@@ -206,12 +221,24 @@ export class Membership {
       // Kafka renews the session even as it answers that a rebalance has begun.
       if (!hasCode(error, /REBALANCE_IN_PROGRESS/)) return;
     }
-    generation.heartbeatAt = Math.max(sentAt, generation.heartbeatAt ?? 0);
+    generation.heartbeatAt = Math.max(sentAt, generation.heartbeatAt);
     generation.roundTrips = [generation.roundTrips[1], Date.now() - sentAt];
   }
 
   get #silence(): number {
-    return Date.now() - (this.#generation.heartbeatAt ?? Infinity);
+    return this.isJoining ? 0 : Date.now() - this.#generation.heartbeatAt;
+  }
+
+  /**
+   * The heartbeats' connection may have died in silence. A spare heartbeat keeps
+   * our partitions from another receiver while our handlers finish.
+   */
+  #sendSpareIfLate(): void {
+    const half = this.#config.sessionTimeout! / 2;
+    const sinceSpare = Date.now() - this.#generation.spareAt;
+    if (this.#silence < half || sinceSpare < half) return;
+    this.#generation.spareAt = Date.now();
+    this.coordinator.heartbeatOnNewClient().catch(noop);
   }
 
   #endIfLapsed(): void {

@@ -10,6 +10,7 @@ import { causes } from "../../report.ts";
 import { noop } from "../../transport/session.ts";
 import type { Client } from "./client.ts";
 import { explain } from "./errors.ts";
+import type { Idempotence } from "./idempotence.ts";
 import { checkedPartitioner, PartitionerError, store } from "./store.ts";
 
 interface Waiting {
@@ -21,6 +22,7 @@ interface Waiting {
 interface Link {
   client: Client;
   producer: Producer;
+  idempotence: Idempotence;
   connected: Promise<void>;
   sending: Set<Promise<unknown>>;
 }
@@ -67,9 +69,10 @@ export class BatchingProducer {
   #linked(): Link {
     if (this.#link) return this.#link;
     const client = this.#newClient();
-    const producer = client.createProducer(this.#config);
+    const [producer, idempotence] = client.createProducer(this.#config);
     const connected = producer.connect();
-    return this.#link = { client, producer, connected, sending: new Set() };
+    const sending = new Set<Promise<unknown>>();
+    return this.#link = { client, producer, idempotence, connected, sending };
   }
 
   async #drain(topic: string, line: Waiting[]): Promise<void> {
@@ -100,8 +103,8 @@ export class BatchingProducer {
 
   async #store(topic: string, envelopes: Envelope[]): Promise<void> {
     const link = this.#linked();
-    const sent = link.connected
-      .then(() => store(link.producer, topic, envelopes));
+    const write = (): Promise<void> => store(link.producer, topic, envelopes);
+    const sent = link.connected.then(() => link.idempotence.run(topic, write));
     link.sending.add(sent);
     try {
       await sent;

@@ -6,13 +6,15 @@
 
 import { Buffer } from "node:buffer";
 import type { Socket } from "node:net";
-import { noop } from "../../transport/session.ts";
-import { destroy } from "./sockets.ts";
+import type { Uplink } from "./uplink.ts";
 
 // Time is counted in ticks, so that a handler that blocks this process uses up
 // only one.
 const TICKS = 20;
 const PROBE_AFTER = 12;
+
+/** What a narrow link carries in a tick: by default, 32 KB a second. */
+const BYTES_PER_TICK = 16_000;
 
 /** ApiVersions, version 0, which needs no login. */
 const PROBE = Buffer.from("0000000a0012000000000001ffff", "hex");
@@ -20,6 +22,7 @@ const PROBE = Buffer.from("0000000a0012000000000001ffff", "hex");
 export interface PulseOptions {
   /** For how many ms the broker may say nothing at all while we wait. */
   patience: number;
+  uplink: Uplink;
   connect(onConnect: () => void): Socket;
   onAnswer(): void;
 }
@@ -80,17 +83,36 @@ export class Pulse {
       return;
     }
     if (++this.#silentTicks >= PROBE_AFTER) this.#probe ??= this.#sendProbe();
-    if (this.#silentTicks < TICKS) return;
-    // Until it is heard again, it gets only the time that a probe has.
+    if (this.#silentTicks < TICKS + this.#ticksForUploads) return;
+    // A broker that has hung gets 4 s, not 10, until it answers again.
     this.#state = "hung";
     this.#silentTicks = PROBE_AFTER;
-    destroy(this.#sockets, new Error("it has stopped answering"));
+    const error = new Error("it has stopped answering");
+    for (const socket of this.#sockets) socket.destroy(error);
+  }
+
+  get #ticksForUploads(): number {
+    if (this.#state === "hung") return 0;
+    const { uplink, patience } = this.#options;
+    return Math.floor(uplink.backlog(patience / 2) / BYTES_PER_TICK);
   }
 
   /** It stays open past the verdict, since a late answer clears the broker. */
-  #sendProbe(): Socket {
-    const socket = this.#options.connect(() => socket.write(PROBE));
-    return socket.on("data", this.#hear).on("error", noop)
-      .once("close", () => this.#probe = undefined);
+  #sendProbe(): Socket | undefined {
+    const { connect, uplink } = this.#options;
+    const onEnd = uplink.carry(0);
+    // A broker at its limit of connections hangs up, which a hung one can't.
+    const onTurnedAway = (): void => void (this.#silentTicks = 0);
+    try {
+      const socket = connect(() => socket.write(PROBE));
+      return socket.on("data", this.#hear).once("data", () => onEnd(true))
+        .on("end", onTurnedAway)
+        .on("error", ({ code }: NodeJS.ErrnoException) => {
+          if (code === "ECONNRESET" || code === "EPIPE") onTurnedAway();
+        })
+        .once("close", () => this.#probe = undefined);
+    } catch {
+      return; // The user's socketFactory threw. The next tick tries again.
+    }
   }
 }

@@ -15,6 +15,7 @@ export class Sockets {
   lastError?: Error;
   /** Whether a TLS handshake has ended well, with no answer to follow it. */
   silentAfterTls = false;
+  onClose?: () => void;
   readonly #open = new Set<Socket>();
   readonly #connect: ISocketFactory;
 
@@ -25,7 +26,10 @@ export class Sockets {
   readonly factory: ISocketFactory = (to) => {
     const socket = this.#connect(to) as Socket;
     this.#open.add(socket);
-    socket.once("close", () => this.#open.delete(socket));
+    socket.once("close", () => {
+      this.#open.delete(socket);
+      this.onClose?.();
+    });
     socket.once("error", (error) => this.lastError = error);
     socket.once("secureConnect", () => this.silentAfterTls = true);
     socket.once("data", (first: Buffer) => {
@@ -36,14 +40,8 @@ export class Sockets {
     return socket;
   };
 
+  /** The error makes kafkajs fail what is waiting, and clear its timers. */
   destroy(error: Error): void {
-    destroy(this.#open, error);
-  }
-}
-
-/** The error makes kafkajs fail what is waiting, and clear its timers. */
-export function destroy(sockets: Iterable<Socket>, error: Error): void {
-  for (const socket of sockets) {
-    socket.destroy(socket.writableEnded ? undefined : error);
+    for (const socket of this.#open) socket.destroy(error);
   }
 }

@@ -7,6 +7,7 @@ import type { Lanes } from "../../transport/lanes.ts";
 import { type Session, sleep } from "../../transport/session.ts";
 import type { Client } from "../client/client.ts";
 import type { Connection } from "../client/connection.ts";
+import type { OnNewClient } from "../client/coordinator.ts";
 import { nameOf, type TopicPartition } from "../client/log.ts";
 import {
   type Answer,
@@ -16,7 +17,7 @@ import {
 } from "../client/membership.ts";
 import { Assignment } from "./assignment.ts";
 import { type Commit, commitsOf, toMetadata } from "./commits.ts";
-import { isRebalancing, retryTopicsInUse } from "./group.ts";
+import { retryTopicsInUse } from "./group.ts";
 import { Partition } from "./partition.ts";
 import type { Reading } from "./reading.ts";
 import { resume } from "./resume.ts";
@@ -25,8 +26,12 @@ import { retryTopics, Trimmer } from "./retry-topics.ts";
 const COMMIT_MS = 100;
 const TRIM_MS = 10_000;
 
+/** How often an idle receiver checks that Kafka still has its commits. */
+const IDLE_CHECK_MS = 10_000;
+
 export class GroupConsumer implements Member {
   readonly membership: Membership;
+  readonly onNewClient: OnNewClient = (task) => this.#kafka.reading(task);
   readonly #kafka: Connection;
   readonly #session: Session;
   readonly #reading: Reading;
@@ -59,7 +64,10 @@ export class GroupConsumer implements Member {
     client.endSessionOnTrouble(session, () => this.#hasJoined);
     const leaving = new AbortController();
     this.#keepCommitting(leaving.signal);
-    const trimming = setInterval(() => this.#trimmer.trim(), TRIM_MS);
+    const trimming = setInterval(() => {
+      // A trim opens connections, and a whole fleet may be waiting to join.
+      if (!membership.isJoining) this.#trimmer.trim();
+    }, TRIM_MS);
     session.onEnd(async () => {
       leaving.abort();
       clearInterval(trimming);
@@ -80,11 +88,6 @@ export class GroupConsumer implements Member {
     const { group } = this.#reading;
     const all = await this.#kafka.admin((admin) => retryTopics(admin, group));
     for (const topic of all) this.membership.subscribe(topic);
-  }
-
-  isRebalancing(): Promise<boolean> {
-    const { group } = this.#reading;
-    return this.#kafka.admin((admin) => isRebalancing(admin, group));
   }
 
   async afterJoin(assigned: TopicPartition[]): Promise<void> {
@@ -168,7 +171,7 @@ export class GroupConsumer implements Member {
     for (;;) {
       await sleep(COMMIT_MS, until);
       if (until.aborted) return;
-      await this.#commit(TRIM_MS);
+      await this.#commit(IDLE_CHECK_MS);
     }
   }
 

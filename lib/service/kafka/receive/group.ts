@@ -2,7 +2,7 @@
 
 // What a receiver asks about its group, as it joins.
 
-import kafkajs, { type Admin } from "kafkajs";
+import kafkajs, { type Admin, type MemberDescription } from "kafkajs";
 import { sleep } from "../../transport/session.ts";
 import { LastingError } from "../client/errors.ts";
 import { isRetryTopic } from "./retry-topics.ts";
@@ -37,22 +37,17 @@ export async function retryTopicsInUse(
   }
 }
 
-/** The topics of each member. During a rebalance Kafka gives none. */
+/** The topics of each member. */
 export async function membersOf(
   admin: Admin,
   group: string,
 ): Promise<string[][]> {
   const { groups } = await admin.describeGroups([group]);
-  const { MemberMetadata } = kafkajs.AssignerProtocol;
-  return groups[0].members.map(({ memberMetadata: bytes }) =>
-    bytes.length > 0 ? MemberMetadata.decode(bytes)!.topics : []
-  );
+  return groups[0].members.map(topicsOf);
 }
 
-export async function isRebalancing(
-  admin: Admin,
-  group: string,
-): Promise<boolean> {
-  const { groups } = await admin.describeGroups([group]);
-  return groups[0].state.endsWith("Rebalance"); // Preparing, or Completing.
+/** During a rebalance Kafka gives none. */
+export function topicsOf({ memberMetadata }: MemberDescription): string[] {
+  if (memberMetadata.length === 0) return [];
+  return kafkajs.AssignerProtocol.MemberMetadata.decode(memberMetadata)!.topics;
 }

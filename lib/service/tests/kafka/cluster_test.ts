@@ -2,6 +2,7 @@
 
 // Three Kafka nodes: replicas, a lost disk, a leaderless neighbour, and ACLs.
 
+import { createConnection } from "node:net";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
 import {
@@ -318,6 +319,62 @@ test(
     await using fresh = await newPlace("kafka", cluster.address);
     const receiver = await fresh.listen(() => {}, { topic });
     await until("all 21", () => new Set(receiver.bodies()).size === 21);
+  },
+);
+
+test(
+  "a write that fails after its retry has worked costs no later send",
+  async (place, raw) => {
+    const { topic } = place;
+    const assign = (...nodes) =>
+      nodes.map((node, partition) => ({ partition, replicas: [node] }));
+    await raw.create(topic, {}, { replicaAssignment: assign(1, 2) });
+    const held = new Map(); // For each node's port, the socket of a held write.
+    let holding = false;
+    function socketFactory({ host, port, onConnect }) {
+      const socket = createConnection({ host, port }, onConnect);
+      const write = socket.write.bind(socket);
+      socket.write = (request) => {
+        const isProduce = request.readInt16BE(4) === 0;
+        if (holding && isProduce) held.set(port, socket);
+        else write(request);
+      };
+      return socket;
+    }
+    const createPartitioner = () => ({ message }) => +`${message.key}`;
+    const producer = { createPartitioner };
+    const via = await place.connect({ socketFactory, producer });
+    const sendToBoth = (name) =>
+      Promise.all(
+        ["0", "1"].map((key) => via.send(topic, { key, body: name + key })),
+      );
+    const reset = (node) =>
+      held.get(cluster.nodes[node - 1].instance.port).destroy(new Error("cut"));
+    await sendToBoth("a");
+
+    holding = true;
+    const sent = sendToBoth("b");
+    await until("both writes", () => held.size === 2);
+    holding = false;
+    await raw.admin.alterPartitionReassignments({
+      topics: [{ topic, partitionAssignment: assign(1, 3) }],
+    });
+    await until("the move", async () => {
+      const moved = (await partitionsOf(raw, topic)).find((p) => p.partitionId);
+      return `${moved.replicas}` === "3";
+    });
+    reset(1); // The retry goes to node 3, while node 2's write is still open.
+    await using fresh = await newPlace("kafka", cluster.address);
+    const receiver = await fresh.listen(() => {}, { topic });
+    await receiver.sees(3);
+    reset(2);
+    await sent;
+    for (const name of ["c", "d"]) await sendToBoth(name);
+    await until(
+      "the last",
+      () => receiver.bodies().filter((b) => b[0] === "d").length === 2,
+    );
+    assertEquals(receiver.bodies().sort().join(" "), "a0 a1 b0 b1 c0 c1 d0 d1");
   },
 );
 

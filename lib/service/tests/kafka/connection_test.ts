@@ -2,9 +2,11 @@
 
 // Connections that stall, break and close.
 
-import { createConnection } from "node:net";
+import { once } from "node:events";
+import { createConnection, createServer } from "node:net";
 import { assert, assertEquals } from "@std/assert";
 import { freePort } from "../../../../compose/brokers/ports.ts";
+import { Script } from "../../../../compose/demo/script.ts";
 import { connectTo } from "../../../../compose/harness/connect.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {
@@ -13,7 +15,9 @@ import {
   testOn,
   until,
 } from "../../../../compose/harness/place.ts";
+import { rawKafka } from "../../../../compose/harness/raw.ts";
 import { RejectMessageAction } from "../../pump.ts";
+import { within } from "../../transport/session.ts";
 import { proxied } from "./proxy.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
@@ -86,6 +90,57 @@ test("close leaves no socket to a stalled broker, and settles every send", async
   const next = await place.listen();
   await next.sees(1);
   assertEquals(next.bodies(), ["first"]);
+});
+
+test("a join with many partitions opens no socket that it doesn't use", async (place) => {
+  const { topic } = place;
+  const raw = await rawKafka(place);
+  await raw.create(topic, {}, { numPartitions: 32 });
+  const messages = range(32).map((n) => ({ partition: n - 1, value: "a" }));
+  await raw.producer.send({ topic, messages });
+  const first = await place.listen();
+  await first.sees(32);
+  await first.stop(); // The next join checks each partition's commit.
+  const sockets = [];
+  function socketFactory({ host, port, onConnect }) {
+    const slowly = () => setTimeout(onConnect, 100); // As with TLS.
+    sockets.push(createConnection({ host, port }, slowly));
+    return sockets.at(-1);
+  }
+  await place.listen(() => {}, { via: await place.connect({ socketFactory }) });
+  const isUsed = (socket) => socket.bytesWritten > 0;
+  await until("a request on each", () => sockets.every(isUsed));
+});
+
+test("a process exits after close, though a connection opened too late", async (place) => {
+  const accepted = [];
+  const hung = createServer({ allowHalfOpen: true }, (socket) => {
+    accepted.push(socket.on("error", () => {}));
+  });
+  await once(hung.listen(0, "127.0.0.1"), "listening");
+  place.stack.defer(() => {
+    for (const socket of accepted) socket.destroy();
+    hung.close();
+  });
+  const script = place.stack.use(
+    new Script([
+      ...["run", "-A", "lib/service/tests/kafka/late-connection.ts"],
+      ...[`127.0.0.1:${hung.address().port}`, place.options.brokers[0]],
+    ]),
+  );
+  await script.prints(/^closed/);
+  assertEquals(await within(30_000, script.exited), 0);
+});
+
+test("kafkajs logs no error for the sockets that we close", async (place) => {
+  const entries = [];
+  const logCreator = () => ({ log }) => entries.push(log.message);
+  await (await place.listen()).stop(); // It creates the topics.
+  const via = await place.connect({ logLevel: 1, logCreator });
+  await via.send(place.topic, { body: "a" });
+  await via.close();
+  await sleep(100);
+  assertEquals(entries.filter((text) => /^Connection/.test(text)), []);
 });
 
 test("close lets a send that is under way finish", async (place) => {

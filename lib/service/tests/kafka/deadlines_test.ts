@@ -14,18 +14,19 @@ import { proxied } from "./proxy.ts";
 import { writeBatch } from "./records.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
-const [PRODUCE, JOIN_GROUP, SYNC_GROUP] = [0, 11, 14];
+const [PRODUCE, JOIN_GROUP, SYNC_GROUP, DESCRIBE_GROUPS] = [0, 11, 14, 15];
 const apiOf = (request) => request.length > 6 && request.readInt16BE(4);
 const reconnects = ({ lines }) => lines.filter((line) => /^reconn/.test(line));
 
 /** A broker may say nothing at all for 4.5 s. */
 const SHORT = { connectionTimeout: 1500, requestTimeout: 13_500 };
 
-for (const fault of ["hangs", "is off"]) {
+for (const fault of ["hangs", "is off", "accepts and closes"]) {
   test(`a first address that ${fault} is tried once`, async (place) => {
-    const silent = createServer((socket) =>
-      socket.on("error", () => {}).resume()
-    );
+    const silent = createServer((socket) => {
+      socket.on("error", () => {}).resume();
+      if (fault === "accepts and closes") socket.on("data", () => socket.end());
+    });
     await once(silent.listen(freePort(), "127.0.0.1"), "listening");
     place.stack.defer(() => void silent.close());
     const dead = silent.address().port;
@@ -79,6 +80,46 @@ test("an answer that is slow, as to a large batch, is waited for", async (place)
   assertEquals(producing.length, 1);
 });
 
+test("a large record on a narrow link is confirmed, and written once", async (place) => {
+  // Every socket's bytes wait in one line, at 120 KB a second.
+  let [line, written] = [Promise.resolve(), 0];
+  function socketFactory({ host, port, onConnect }) {
+    const socket = createConnection({ host, port }, onConnect);
+    const write = socket.write.bind(socket);
+    socket.write = (bytes) => {
+      written += bytes.length;
+      line = line.then(() => sleep(bytes.length / 120))
+        .then(() => socket.writable && write(bytes));
+    };
+    return socket;
+  }
+  const options = { ...SHORT, socketFactory, retry: { retries: 0 } };
+  const via = await place.connect(options);
+  await via.send(place.topic, { body: new Uint8Array(900_000) });
+  assert(written < 1_000_000, `${written} bytes`);
+  assertEquals((await (await rawKafka(place)).size(place.topic)).high, 1);
+});
+
+test("a socketFactory that throws in a probe is a failed connection", async (place) => {
+  const sockets = [];
+  let [isDown, thrown] = [false, 0];
+  function socketFactory({ host, port, onConnect }) {
+    if (isDown) throw new Error(`no tunnel ${++thrown}`);
+    sockets.push(createConnection({ host, port }, onConnect));
+    return sockets.at(-1);
+  }
+  const options = { ...SHORT, socketFactory, retry: { retries: 0 } };
+  const via = await place.connect(options);
+  const send = () => via.send(place.topic, { id: "a", body: "a" });
+  await send();
+  isDown = true;
+  for (const socket of sockets) socket.write = () => {};
+  await assertRejects(send, Error, "it has stopped answering");
+  assert(thrown > 0, "it probed");
+  isDown = false;
+  assertEquals(await send(), "a");
+});
+
 test("a link that is slower than two heartbeats works", async (place) => {
   const consumer = { ...place.options.consumer, heartbeatInterval: 100 };
   const { proxy, via } = await proxied(place, { consumer });
@@ -91,15 +132,23 @@ test("a link that is slower than two heartbeats works", async (place) => {
   assertEquals(reconnects(receiver), []);
 });
 
-test("a rebalance that outlasts every other deadline is waited for", async (place) => {
+test("a rebalance that outlasts every other deadline is waited for, on the same sockets", async (place) => {
   const slow = await place.listen(() => sleep(15_000), { grace: 60_000 });
   await place.send("a");
   await slow.sees(1);
-  const newcomer = await place.listen(() => {}, {
-    via: await place.connect(SHORT),
-  });
+  const { proxy, via } = await proxied(place, SHORT);
+  const socketsAt = []; // How many it has opened, at each question as it waits.
+  proxy.onRequest = (chunk) => {
+    const isWaiting = Date.now() - slow.seen[0].at < 15_000;
+    if (!isWaiting) return;
+    if (apiOf(chunk) === JOIN_GROUP) socketsAt.length = 0;
+    if (apiOf(chunk) === DESCRIBE_GROUPS) socketsAt.push(proxy.sockets.length);
+  };
+  const newcomer = await place.listen(() => {}, { via });
   assert(Date.now() - slow.seen[0].at >= 15_000, "the join had to wait");
   assertEquals([reconnects(newcomer), newcomer.bodies()], [[], []]);
+  assert(socketsAt.length > 1, "it kept asking");
+  assertEquals(socketsAt.at(-1), socketsAt[0]);
 });
 
 for (const [name, api] of Object.entries({ JOIN_GROUP, SYNC_GROUP })) {

@@ -19,6 +19,7 @@ export interface Proxy {
   silence(): void;
   /** For how many ms a chunk of an answer is held back. */
   delayOf(socket: Socket): number;
+  onAccept(socket: Socket): void;
   /** Sees each chunk of a request, and may return another in its place. */
   onRequest(chunk: Buffer, socket: Socket): Buffer | undefined;
   /** Sees each chunk of an answer, and may change it. */
@@ -38,6 +39,7 @@ export async function proxied(
     dead: new Set(),
     silence: () => accepted.forEach((socket) => proxy.dead.add(socket)),
     delayOf: () => 0,
+    onAccept: () => {},
     onRequest: () => undefined,
     onAnswer: () => {},
     reset: () => accepted.forEach((socket) => socket.resetAndDestroy()),
@@ -62,6 +64,7 @@ export async function proxied(
     broker.on("close", () => isCut() || answered.then(() => client.end()));
     client.on("close", () => accepted.delete(client) && broker.destroy());
     for (const socket of [client, broker]) socket.on("error", () => {});
+    proxy.onAccept(client);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   place.stack.defer(() => {

@@ -93,6 +93,32 @@ test("once its session may be over, a receiver starts no handler", async (place)
   proxy.stalled = false;
 });
 
+for (const silent of ["the heartbeats' connection", "every connection"]) {
+  test(`when ${silent} goes silent, a running handler keeps its record`, async (place) => {
+    const HEARTBEAT = 12;
+    await (await rawKafka(place)).create(place.topic, {}, { numPartitions: 1 });
+    const { proxy, via } = await proxied(place);
+    const done = Promise.withResolvers();
+    const slow = await place.listen(() => done.promise, { via, grace: 60_000 });
+    place.stack.defer(done.resolve);
+    await place.send("a");
+    await slow.sees(1);
+    proxy.onRequest = (chunk, socket) => {
+      if (chunk.readInt16BE(4) !== HEARTBEAT) return;
+      proxy.onRequest = () => {};
+      if (silent === "every connection") proxy.silence();
+      else proxy.dead.add(socket);
+    };
+    const other = place.start();
+    await sleep(2 * SESSION_TIMEOUT + 1000);
+    assertEquals(other.bodies(), []);
+    done.resolve();
+    await place.send("b");
+    const all = () => [...slow.bodies(), ...other.bodies()];
+    await until("the next", () => all().includes("b"));
+  });
+}
+
 test("a handler that blocks past the session runs once, and the log says so", async (place) => {
   await place.send("slow", "next");
   const story = [];

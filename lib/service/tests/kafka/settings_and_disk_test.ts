@@ -130,6 +130,43 @@ test("a broker that wants a login or TLS, or refuses ours, says so", async () =>
   await assertRejects(() => connectTo("kafka", nobody), UnreachableError);
 });
 
+test("a getter supplies a rotated password or certificate at each new connection", async (place) => {
+  // The broker's secrets stay as they are, so ours go stale and are then renewed.
+  let isStale = false;
+  const rotating = {
+    LOGIN: {
+      sasl: {
+        mechanism: "plain",
+        username: "app",
+        get password() {
+          return isStale ? "stale" : sasl.password;
+        },
+      },
+    },
+    SSL: {
+      ssl: {
+        get ca() {
+          return isStale ? undefined : ca;
+        },
+      },
+    },
+  };
+  for (const [listener, options] of Object.entries(rotating)) {
+    const retry = { retries: 0 };
+    const via = await place.connect({
+      brokers: [at[listener]],
+      retry,
+      ...options,
+    });
+    // The first send to a topic opens a connection, to declare it.
+    const send = (id) => via.send(`${place.topic}.${id}`, { id, body: id });
+    isStale = true;
+    await assertRejects(() => send("stale"), Error);
+    isStale = false;
+    assertEquals(await send("renewed"), "renewed");
+  }
+});
+
 test("a connection that breaks during the login is no refusal", async (place) => {
   const login = { ...broker.address, brokers: [at.LOGIN], sasl };
   await using inside = await newPlace("kafka", login);
@@ -329,6 +366,25 @@ test("a quota that holds a send for long is waited out, with a login or TLS too"
       assert(Date.now() - started > 4500, `${name}: the quota held it up`);
     }),
   );
+});
+
+test("so is one at a broker that turns new connections away", async (place) => {
+  const { topic } = place;
+  await setQuota("full", "producer_byte_rate=10000");
+  const { proxy, via } = await proxied(place, {
+    ...{ clientId: "full", retry: { retries: 0 } },
+    ...{ connectionTimeout: 1500, requestTimeout: 13_500 },
+  });
+  await via.send(topic, { key: "k", body: new Uint8Array(120_000) });
+  // Over its max.connections.per.ip, Kafka accepts a connection and closes it.
+  let turnedAway = 0;
+  proxy.onAccept = (socket) => {
+    if (turnedAway++ % 2) socket.resetAndDestroy();
+    else socket.end();
+    proxy.dead.add(socket);
+  };
+  await via.send(topic, { key: "k", body: "b" });
+  assert(turnedAway > 0, "it probed");
 });
 
 test(
