@@ -32,6 +32,10 @@ testOn(["kafka"], "a slip in connect is refused by name", async (place) => {
   for (
     const [options, text] of [
       [{ brokers: ["a:port"] }, 'host:port pairs: got "a:port"'],
+      [
+        { brokers: ["http://a:9092"] },
+        `got "http://a:9092". Kafka's addresses take no http://`,
+      ],
       [{ brokers: [undefined] }, "brokers must be a list"],
       [{ brokers: [""] }, "brokers names no broker"],
       [{ consumer: { groupId: "g" } }, "give each subscription its group"],

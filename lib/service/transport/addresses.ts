@@ -15,7 +15,9 @@ export function kafkaBrokers(name: string, given: unknown): string[] {
       broker.match(/^(?:plaintext:\/\/)?([\w.-]+)(?::(\d+))?\/?$/i) ?? [];
     if (host && +port > 0 && +port < 65536) return `${host}:${port}`;
     const got = all.includes("@") ? "a login" : `"${broker}"`;
-    throw new TypeError(`${name} must be host:port pairs: got ${got}`);
+    const scheme = broker.match(/^(?!plaintext:)[\w+]+:\/\//i)?.[0];
+    const hint = scheme ? `. Kafka's addresses take no ${scheme}` : "";
+    throw new TypeError(`${name} must be host:port pairs: got ${got}${hint}`);
   });
   if (brokers.length === 0) throw new TypeError(`${name} names no broker`);
   return brokers;
