@@ -11,7 +11,7 @@ import { unlessStalled } from "../transport/session.ts";
 import { Connection } from "./client/connection.ts";
 import type { KafkaOptions } from "./client/options.ts";
 import { GroupConsumer } from "./receive/consumer.ts";
-import { settleFirstStart } from "./receive/first-start.ts";
+import { chooseFirstOffsets, markAsOurs } from "./receive/first-start.ts";
 import type { Reading } from "./receive/reading.ts";
 import { letterStore } from "./dlq/dead-letters.ts";
 import { warnIfLettersExpire } from "./dlq/retention.ts";
@@ -103,12 +103,12 @@ async function receive<T>(
   };
   let isStarting = true;
   await receiver.stayConnected(kafka, async (session) => {
-    if (isStarting) {
-      await settleFirstStart(kafka, { topic, group, fromBeginning });
-    }
+    const needsMark = isStarting &&
+      await chooseFirstOffsets(kafka, { topic, group, fromBeginning, log });
     // Replayed letters come through the retry topic that has no delay.
     const waits = [0, ...delays].map((delay) => waitQueueOf(group, delay));
     await kafka.declare(topic, [dlqOf(group), ...waits], log);
+    if (needsMark) await markAsOurs(kafka, group);
     if (isStarting) await warnIfLettersExpire(kafka, dlqOf(group), log);
     isStarting = false;
     if (session.signal.aborted) return;

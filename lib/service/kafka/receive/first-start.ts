@@ -4,41 +4,51 @@
 //
 // Plain kafkajs commits nothing for a partition until it has seen a record
 // there. So in a group that we inherit, such a partition may hold history that
-// its consumers never meant to read. In a group of ours, or of a sample's, it
-// holds only records that are yet to be handled.
+// its consumers never meant to read. In a group of ours, which has a commit on
+// a retry topic, it holds only records that are yet to be handled.
 
+import type { Admin } from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
+import type { Log } from "../../report.ts";
 import { waitQueueOf } from "../../transport/contract.ts";
 import type { Connection } from "../client/connection.ts";
-import { byTopic } from "../client/coordinator.ts";
+import { byTopic, type Offset } from "../client/coordinator.ts";
 import { LastingError } from "../client/errors.ts";
 import { type Watermarks, watermarksOf } from "../client/log.ts";
-import { commitsOf } from "./commits.ts";
+import { type Commit, commitsOf } from "./commits.ts";
+import { topicsOf } from "./group.ts";
+import { isRetryTopic } from "./retry-topics.ts";
 
 export interface FirstStart {
   topic: string;
   group: string;
   /** As it was given. */
   fromBeginning: boolean | undefined;
+  log: Log;
 }
 
-/** Call it before creating the group's topics, which mark the group as ours. */
-export async function settleFirstStart(
+interface Found {
+  origin: "new" | "ours" | "inherited";
+  commits: Commit[];
+  topics: string[];
+}
+
+/** Resolves with whether the group still needs `markAsOurs`. */
+export async function chooseFirstOffsets(
   kafka: Connection,
   start: FirstStart,
-): Promise<void> {
+): Promise<boolean> {
   const { topic, group, fromBeginning } = start;
-  if (fromBeginning) return;
-  const topics = await kafka.admin((admin) => admin.listTopics());
-  const isOurs = topics.includes(waitQueueOf(group, 0));
+  if (fromBeginning) return false;
+  const found = await kafka.admin((admin) => lookAt(admin, group));
+  const { origin, topics } = found;
+  const commits = found.commits.filter((commit) => commit.topic === topic);
   const isLeftOut = fromBeginning === undefined;
-  if (!topics.includes(topic)) return; // It has no history yet.
-  if (isOurs && isLeftOut) return;
-
-  const all = await kafka.admin((admin) => commitsOf(admin, group));
-  const commits = all.filter((commit) => commit.topic === topic);
-  if (isOurs && commits.length > 0) return; // A partition with none is new.
-  if (isLeftOut && all.length === 0) return; // A new group reads everything.
+  // In a group of ours, a partition with no commit has been added since.
+  const readsAll = isLeftOut
+    ? origin !== "inherited"
+    : origin === "ours" && commits.length > 0;
+  if (readsAll || !topics.includes(topic)) return origin !== "ours";
 
   const watermarks = await kafka.reading((it) => watermarksOf(it, topic));
   const unread = watermarks.filter(({ partition }) =>
@@ -46,6 +56,37 @@ export async function settleFirstStart(
   );
   if (isLeftOut) refuseToGuess(start, unread);
   else if (unread.length > 0) await skipToEnd(kafka, start, unread);
+  return origin !== "ours";
+}
+
+/**
+ * Call it before the first join. A group that has been joined and has no commit
+ * would look inherited, to a restart and to the receivers that start beside us.
+ */
+export async function markAsOurs(
+  kafka: Connection,
+  group: string,
+): Promise<void> {
+  const replays = waitQueueOf(group, 0);
+  const all = await kafka.reading((it) => watermarksOf(it, replays));
+  const starts = all.map((each) => ({ ...each, offset: each.start }));
+  await commitUnlessJoined(kafka, group, starts);
+}
+
+/** It asks in this order, since another receiver marks first and then joins. */
+async function lookAt(admin: Admin, group: string): Promise<Found> {
+  const { groups: [described] } = await admin.describeGroups([group]);
+  const commits = await commitsOf(admin, group);
+  const topics = await admin.listTopics();
+  const replays = waitQueueOf(group, 0);
+  // A sample leaves no mark, but reads that topic. In a rebalance, any may.
+  const hasSample = topics.includes(replays) && described.members.map(topicsOf)
+    .some((read) => read.length === 0 || read.includes(replays));
+  if (hasSample || commits.some(({ topic }) => isRetryTopic(group, topic))) {
+    return { origin: "ours", commits, topics };
+  }
+  const isNew = described.protocolType === "" && commits.length === 0;
+  return { origin: isNew ? "new" : "inherited", commits, topics };
 }
 
 function refuseToGuess(
@@ -65,22 +106,41 @@ function refuseToGuess(
 /** A commit, so that no restart can skip any further. */
 async function skipToEnd(
   kafka: Connection,
-  { group }: FirstStart,
+  { topic, group, log }: FirstStart,
   unread: Watermarks[],
 ): Promise<void> {
-  const topics = byTopic(unread.map((each) => ({ ...each, offset: each.end })));
-  const asOutsider = { groupId: group, groupGenerationId: -1, memberId: "" };
+  const ends = unread.map((each) => ({ ...each, offset: each.end }));
+  if (!await commitUnlessJoined(kafka, group, ends)) {
+    throw new Error(
+      `can't skip old records while the group ${group} has members: ` +
+        "stop its old consumers",
+    );
+  }
+  const count = unread.reduce((sum, { start, end }) => sum + end - start, 0);
+  logSkipped(log, count, topic);
+}
+
+export function logSkipped(log: Log, count: number, where: string): void {
+  if (count === 0) return;
+  log.warn(`skipped ${count} records of ${where}, as fromBeginning is false`);
+}
+
+/** Resolves with false, and commits nothing, if the group has members. */
+async function commitUnlessJoined(
+  kafka: Connection,
+  groupId: string,
+  offsets: Offset[],
+): Promise<boolean> {
+  const asOutsider = { groupId, groupGenerationId: -1, memberId: "" };
+  const topics = byTopic(offsets);
   try {
     await kafka.reading(async (cluster) => {
       const coordinator = await cluster.findGroupCoordinator(asOutsider);
       await Object(coordinator).offsetCommit({ ...asOutsider, topics });
     });
-  } catch (cause) {
-    if (!hasCode(cause, /UNKNOWN_MEMBER|REBALANCE_IN_PROGRESS/)) throw cause;
-    throw new Error(
-      `can't skip old records while the group ${group} has members: ` +
-        "stop its old consumers",
-      { cause },
-    );
+    return true;
+  } catch (error) {
+    if (hasCode(error, /UNKNOWN_MEMBER|REBALANCE_IN_PROGRESS/)) return false;
+    throw error;
   }
 }

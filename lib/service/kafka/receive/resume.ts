@@ -10,6 +10,7 @@ import {
   watermarksOf,
 } from "../client/log.ts";
 import { type Commit, stillTrue } from "./commits.ts";
+import { logSkipped } from "./first-start.ts";
 import type { Reading } from "./reading.ts";
 
 /** What kafkajs's `resetOffsets` commits to mean the end of the log. */
@@ -57,6 +58,7 @@ export async function* resume(
       }
       const skip = commit?.offset === LATEST && topic === source &&
         !fromBeginning;
+      if (skip) logSkipped(log, end - start, where);
       const offset = skip ? end : start;
       yield [{ topic, partition, offset, settled: [] }, ...kept];
     }
