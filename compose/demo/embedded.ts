@@ -4,7 +4,7 @@
 // there is no broker. QUEUE_PART is, say, "defer:receive".
 
 import { connect } from "../../lib/service/embedded/transport.ts";
-import * as pump from "../../lib/service/pump.ts";
+import * as pump from "../../lib/service/public.ts";
 import * as script from "../../lib/script.ts";
 import { letterText } from "../../lib/service/text.ts";
 import { DELAYS as delays, type Sample } from "./story.ts";

@@ -3,7 +3,8 @@
 // Stand-ins for the tests.
 
 import { createHash } from "node:crypto";
-import type { Log, Message } from "../../lib/service/pump.ts";
+import type { Log } from "../../lib/service/report.ts";
+import type { Message } from "../../lib/service/actions.ts";
 
 export const bytes = (text: string): Uint8Array =>
   new TextEncoder().encode(text);

@@ -13,7 +13,7 @@ import {
 } from "../demo/script.ts";
 import { ROOT } from "../paths.ts";
 import type { KafkaName } from "../../lib/service/kafka/transport.ts";
-import type { Envelope, Handler } from "../../lib/service/pump.ts";
+import type { Handler } from "../../lib/service/actions.ts";
 import {
   kafkaAddress,
   rabbitmqAddress,
@@ -25,7 +25,7 @@ import type {
   Transport,
 } from "../../lib/service/transport/contract.ts";
 import { sleep } from "../../lib/service/transport/session.ts";
-import { asText } from "../../lib/service/envelope.ts";
+import { asText, type Envelope } from "../../lib/service/envelope.ts";
 import { connectTo, type Kind, type Options } from "./connect.ts";
 import { bytes, memoryLog, text } from "./fakes.ts";
 import { Receiver, until } from "./receiver.ts";

@@ -3,7 +3,7 @@
 // A receiver in the test's own process, and ways to wait for what it does.
 
 import type { KafkaName } from "../../lib/service/kafka/transport.ts";
-import type { Message } from "../../lib/service/pump.ts";
+import type { Message } from "../../lib/service/actions.ts";
 import type {
   Subscription,
   Transport,

@@ -5,7 +5,7 @@
 
 import { existsSync, writeFileSync } from "node:fs";
 import { cpuUsage } from "node:process";
-import * as pump from "../../lib/service/pump.ts";
+import * as pump from "../../lib/service/public.ts";
 import { log } from "../../lib/script.ts";
 import { run } from "../../lib/service/command/run.ts";
 import type { Subscription } from "../../lib/service/transport/contract.ts";

@@ -5,7 +5,7 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { DeferMessageAction } from "../../lib/service/pump.ts";
+import { DeferMessageAction } from "../../lib/service/public.ts";
 import { text } from "../harness/fakes.ts";
 import {
   BROKERS,

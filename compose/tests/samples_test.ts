@@ -3,7 +3,7 @@
 // The eighteen scripts, run through their tasks on real brokers.
 
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { rejectMessageOnError } from "../../lib/service/pump.ts";
+import { rejectMessageOnError } from "../../lib/service/public.ts";
 import { SAMPLES } from "../demo/story.ts";
 import {
   BROKERS,

@@ -7,7 +7,8 @@ import { runInNewContext } from "node:vm";
 import { assert, assertEquals } from "@std/assert";
 import { bytes, text } from "../../compose/harness/fakes.ts";
 import * as lesson from "../pump.ts";
-import * as service from "./pump.ts";
+import * as service from "./public.ts";
+import { pump } from "./pump.ts";
 
 const { AckAction, DeferMessageAction, DontAckAction, RejectMessageAction } =
   lesson;
@@ -275,7 +276,7 @@ for (const [name, each] of Object.entries(CASES)) {
     const lines = await check(
       each,
       ({ store, ack, dontAck }, options) =>
-        service.pump({
+        pump({
           envelope: stored(),
           handledCount: deferrals,
           redeliveries,

@@ -23,8 +23,6 @@ import {
 } from "./report.ts";
 import { watchIfSlow } from "./slow.ts";
 
-export * from "./public.ts";
-
 /**
  * What each outcome means on a broker. A copy resolves once confirmed. There is
  * no call for a don't-ack: the message stays in its lane, which runs it again.

@@ -13,11 +13,11 @@ import {
   dontAckOnError,
   type Envelope,
   type Handler,
-  pump,
   RejectMessageAction,
   rejectMessageOnError,
   type Wrapper,
-} from "./pump.ts";
+} from "./public.ts";
+import { pump } from "./pump.ts";
 import * as lesson from "../pump.ts";
 import { errorDetail, errorText } from "./report.ts";
 import { CalmLog } from "./transport/calm-log.ts";

@@ -3,8 +3,7 @@
 // Dead letters, as people and programs read them.
 
 import { Buffer, isUtf8 } from "node:buffer";
-import type { Envelope } from "./pump.ts";
-import { asText } from "./envelope.ts";
+import { asText, type Envelope } from "./envelope.ts";
 import { titlesOf } from "./letter-error.ts";
 import { plainText } from "./report.ts";
 

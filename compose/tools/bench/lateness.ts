@@ -5,7 +5,10 @@ import {
   kafkaAddress,
   rabbitmqAddress,
 } from "../../../lib/service/command/address.ts";
-import { DeferMessageAction, type Message } from "../../../lib/service/pump.ts";
+import {
+  DeferMessageAction,
+  type Message,
+} from "../../../lib/service/actions.ts";
 import type { Transport } from "../../../lib/service/transport/contract.ts";
 import { sleep } from "../../../lib/service/transport/session.ts";
 import { connect as connectRabbitMq } from "../../../lib/service/rabbitmq/transport.ts";

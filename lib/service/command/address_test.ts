@@ -26,6 +26,7 @@ Deno.test("a wrong address is refused without showing its password", () => {
     () => rabbitmqAddress("amqp://u:4242#x@host"),
     () => rabbitmqAddress("amqp://u:4242/x@host"),
     () => rabbitmqAddress("amqp://u:4242@host:port"),
+    () => rabbitmqAddress("amqp://u:4242@host?heartbeet=5"),
     () => kafkaAddress("u:4242@host:9092"),
   ];
   for (const read of wrong) {

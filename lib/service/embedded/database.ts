@@ -8,7 +8,7 @@ import { Buffer } from "node:buffer";
 import { existsSync } from "node:fs";
 import { DatabaseSync } from "node:sqlite";
 import type { SQLInputValue, SQLOutputValue, StatementSync } from "node:sqlite";
-import type { Envelope } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
 import { errorText } from "../report.ts";
 
 const FORMAT = 1;

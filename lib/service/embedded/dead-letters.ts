@@ -5,7 +5,7 @@
 // deno-lint-ignore-file require-await -- SQLite is synchronous.
 
 import { setImmediate as breathe } from "node:timers/promises";
-import type { Envelope } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
 import { dlqOf } from "../transport/contract.ts";
 import type { LetterStore } from "../transport/dead-letters.ts";
 import { MissingDlqError, missingNotice } from "../transport/missing-dlq.ts";

@@ -4,7 +4,7 @@
 // it, and the others stand in line by `seq`.
 
 import { setImmediate as breathe } from "node:timers/promises";
-import type { Envelope } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
 import type { Waiting } from "../transport/contract.ts";
 import { sleep } from "../transport/session.ts";
 import { type Database, pack, unpack } from "./database.ts";

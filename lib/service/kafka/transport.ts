@@ -2,7 +2,7 @@
 
 // What ack, reject, defer and don't-ack mean on Kafka, for a service.
 
-import type { Envelope } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
 import { dlqOf, type Transport, waitQueueOf } from "../transport/contract.ts";
 import { transportOn } from "../transport/driver.ts";
 import { checkName, wrong } from "../transport/options.ts";

@@ -2,7 +2,7 @@
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
 import { message, text } from "../../../compose/harness/fakes.ts";
-import { ackOnError, DontAckAction, type Envelope } from "../pump.ts";
+import { ackOnError, DontAckAction, type Envelope } from "../public.ts";
 import { sleep } from "../transport/session.ts";
 import { audit } from "./audit.ts";
 

@@ -3,14 +3,16 @@
 // When a message fails, it and every later message with its key are parked in
 // SQLite, while other keys flow. Axon calls this a sequenced dead-letter queue.
 
-import { Action, actionOf, DontAckAction, throwIfAction } from "../actions.ts";
-import type {
-  DeferMessageAction,
-  Handler,
-  Log,
-  Message,
-  PumpOptions,
-} from "../pump.ts";
+import {
+  Action,
+  actionOf,
+  type DeferMessageAction,
+  DontAckAction,
+  type Handler,
+  type Message,
+  throwIfAction,
+} from "../actions.ts";
+import type { PumpOptions } from "../pump.ts";
 import {
   checkFunctions,
   checkOptions,
@@ -19,7 +21,7 @@ import {
 } from "../transport/options.ts";
 import { orderedTopics } from "../transport/ordered.ts";
 import { clone } from "../envelope.ts";
-import { errorText, isAbort, textOf } from "../report.ts";
+import { errorText, isAbort, type Log, textOf } from "../report.ts";
 import { sleep } from "../transport/session.ts";
 import { watchIfSlow } from "../slow.ts";
 import { KeyGate } from "./key-gate.ts";

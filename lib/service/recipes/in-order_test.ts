@@ -15,7 +15,7 @@ import {
   type Envelope,
   type Message,
   RejectMessageAction,
-} from "../pump.ts";
+} from "../public.ts";
 import { sleep } from "../transport/session.ts";
 import { type InOrder, inOrder, type InOrderOptions } from "./in-order.ts";
 

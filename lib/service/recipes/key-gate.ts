@@ -2,7 +2,7 @@
 
 // Keeps one key's messages in order when the receiver runs several at once.
 
-import { actionOf } from "../pump.ts";
+import { actionOf } from "../actions.ts";
 import { OutOfTurn } from "../transport/out-of-turn.ts";
 import { identityOf, type Parkable } from "./parking.ts";
 

@@ -6,7 +6,8 @@ import { createHash } from "node:crypto";
 import type { SQLInputValue } from "node:sqlite";
 import { Database, type Layout, pack, unpack } from "../embedded/database.ts";
 import { forCaller } from "../our-headers.ts";
-import type { Envelope, Message } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
+import type { Message } from "../actions.ts";
 
 const SCHEMA = `
   CREATE TABLE IF NOT EXISTS parked (

@@ -2,7 +2,7 @@
 
 import { assertEquals, assertRejects, assertThrows } from "@std/assert";
 import { message } from "../../../compose/harness/fakes.ts";
-import { DeferMessageAction } from "../pump.ts";
+import { DeferMessageAction } from "../public.ts";
 import { retry } from "./retry.ts";
 
 Deno.test("retry stops at the first success", async () => {

@@ -10,7 +10,7 @@ import {
   DontAckAction,
   type Handler,
   RejectMessageAction,
-} from "../pump.ts";
+} from "../public.ts";
 import { audit } from "./audit.ts";
 import { inOrder } from "./in-order.ts";
 import { retry } from "./retry.ts";

@@ -17,7 +17,7 @@ import {
   DeferMessageAction,
   DontAckAction,
   RejectMessageAction,
-} from "../pump.ts";
+} from "../public.ts";
 import { cuttable } from "./cuttable.ts";
 
 testOn(

@@ -15,7 +15,7 @@ import {
   DontAckAction,
   RejectMessageAction,
   rejectMessageOnError,
-} from "../pump.ts";
+} from "../public.ts";
 import {
   BROKERS,
   newPlace,

@@ -3,7 +3,7 @@
 // Several handlers at once.
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
-import { DeferMessageAction, DontAckAction } from "../pump.ts";
+import { DeferMessageAction, DontAckAction } from "../public.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { memoryLog, seeded, text } from "../../../compose/harness/fakes.ts";
 import {

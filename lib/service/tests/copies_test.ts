@@ -9,7 +9,7 @@ import {
   DeferMessageAction,
   deferMessageOnError,
   rejectMessageOnError,
-} from "../pump.ts";
+} from "../public.ts";
 import { audit } from "../recipes/audit.ts";
 import { letterText } from "../text.ts";
 import { text } from "../../../compose/harness/fakes.ts";

@@ -4,7 +4,7 @@
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { bytes, memoryLog, text } from "../../../compose/harness/fakes.ts";
-import { deferMessageOnError, rejectMessageOnError } from "../pump.ts";
+import { deferMessageOnError, rejectMessageOnError } from "../public.ts";
 import { Script } from "../../../compose/demo/script.ts";
 import {
   BROKERS,

@@ -10,7 +10,7 @@ import {
   TRANSPORTS,
   until,
 } from "../../../compose/harness/place.ts";
-import { DeferMessageAction, deferMessageOnError } from "../pump.ts";
+import { DeferMessageAction, deferMessageOnError } from "../public.ts";
 import { timeout } from "../recipes/timeout.ts";
 
 testOn(

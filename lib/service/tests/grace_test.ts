@@ -8,7 +8,7 @@ import {
   ackOnError,
   DeferMessageAction,
   rejectMessageOnError,
-} from "../pump.ts";
+} from "../public.ts";
 import { cuttable } from "./cuttable.ts";
 import { text } from "../../../compose/harness/fakes.ts";
 import {

@@ -5,7 +5,7 @@
 
 import { Buffer } from "node:buffer";
 import { assertEquals } from "@std/assert";
-import { DontAckAction } from "../pump.ts";
+import { DontAckAction } from "../public.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { OutOfTurn } from "../transport/out-of-turn.ts";
 import { cuttable } from "./cuttable.ts";

@@ -5,7 +5,7 @@
 import { assertEquals } from "@std/assert";
 import { text } from "../../../compose/harness/fakes.ts";
 import { testOn, TRANSPORTS, until } from "../../../compose/harness/place.ts";
-import { DeferMessageAction, DontAckAction } from "../pump.ts";
+import { DeferMessageAction, DontAckAction } from "../public.ts";
 import { asText } from "../text.ts";
 
 testOn(TRANSPORTS, "deferrals leaves out the don't-acks", async (place) => {

@@ -3,7 +3,7 @@
 // The database is down, and every handler says don't-ack.
 
 import { assert, assertEquals } from "@std/assert";
-import { dontAckOnError } from "../pump.ts";
+import { dontAckOnError } from "../public.ts";
 import {
   range,
   sleep,

@@ -12,7 +12,7 @@ import {
   DontAckAction,
   dontAckOnError,
   rejectMessageOnError,
-} from "../pump.ts";
+} from "../public.ts";
 import { letterText } from "../text.ts";
 import {
   fail,

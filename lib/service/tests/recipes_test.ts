@@ -4,7 +4,7 @@
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
 import { memoryLog, text } from "../../../compose/harness/fakes.ts";
-import { deferMessageOnError, rejectMessageOnError } from "../pump.ts";
+import { deferMessageOnError, rejectMessageOnError } from "../public.ts";
 import { audit } from "../recipes/audit.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { retry } from "../recipes/retry.ts";

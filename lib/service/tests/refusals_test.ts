@@ -4,7 +4,7 @@
 
 import { assertEquals } from "@std/assert";
 import { text } from "../../../compose/harness/fakes.ts";
-import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
+import { DeferMessageAction, RejectMessageAction } from "../public.ts";
 import {
   BROKERS,
   range,

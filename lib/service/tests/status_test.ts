@@ -3,7 +3,7 @@
 // Every transport: status, a limit, and a replay with a mended body.
 
 import { assert, assertEquals, assertRejects } from "@std/assert";
-import { DeferMessageAction, RejectMessageAction } from "../pump.ts";
+import { DeferMessageAction, RejectMessageAction } from "../public.ts";
 import { text } from "../../../compose/harness/fakes.ts";
 import {
   header,

@@ -3,7 +3,7 @@
 // Every transport: a receiver that is stopped, killed or joined mid-message.
 
 import { assert, assertEquals } from "@std/assert";
-import { DontAckAction } from "../pump.ts";
+import { DontAckAction } from "../public.ts";
 import {
   sleep,
   testOn,

@@ -22,7 +22,7 @@ import {
 } from "../../../compose/harness/fakes.ts";
 import { fail, testOn, until } from "../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../compose/harness/raw.ts";
-import { AckAction, rejectMessageOnError } from "../pump.ts";
+import { AckAction, rejectMessageOnError } from "../public.ts";
 import { inOrder } from "../recipes/in-order.ts";
 import { timeout } from "../recipes/timeout.ts";
 import { traced } from "../recipes/trace.ts";

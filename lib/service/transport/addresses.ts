@@ -3,6 +3,17 @@
 // Brokers' addresses as people type them, for `connect` and for the command.
 // `name` is the option or the variable. No error shows a password.
 
+import { checkOptions } from "./options.ts";
+
+/** What amqplib reads from a URL's query. */
+export const AMQP_QUERY = [
+  "heartbeat",
+  "frameMax",
+  "channelMax",
+  "maxFrameSize",
+  "locale",
+];
+
 /** Each is "host:port". One text may hold several. */
 export function kafkaBrokers(name: string, given: unknown): string[] {
   const texts = [given].flat();
@@ -28,11 +39,15 @@ export function amqpUrls(name: string, text: string): URL[] {
   return text.trim().split(/[\s,]+(?=amqps?:\/\/)/i).map((each) => {
     const whole = each.includes("://") ? each : `amqp://${each}`;
     const url = URL.canParse(whole) ? new URL(whole) : undefined;
-    if (url && isAmqp(url)) return url;
-    throw new TypeError(
-      `${name} must look like amqp://user:password@host:5672, ` +
-        "with any / ? or # in the password percent-encoded",
-    );
+    if (!url || !isAmqp(url)) {
+      throw new TypeError(
+        `${name} must look like amqp://user:password@host:5672, ` +
+          "with any / ? or # in the password percent-encoded",
+      );
+    }
+    const query = Object.fromEntries(url.searchParams);
+    checkOptions(`the query of ${name}`, query, AMQP_QUERY);
+    return url;
   });
 }
 

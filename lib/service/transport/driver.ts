@@ -4,7 +4,7 @@
 // call, and stopping everything on `close`, are the same for all.
 
 import { setMaxListeners } from "node:events";
-import type { Envelope } from "../pump.ts";
+import type { Envelope } from "../envelope.ts";
 import type { Sender, Transport } from "./contract.ts";
 import {
   deadLettersIn,

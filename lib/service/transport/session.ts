@@ -106,6 +106,8 @@ export interface Listener {
   onState?: (state: State, cause?: unknown) => void;
 }
 
+const STEADY_SHARE = 1 / 30;
+
 /** Opens one session after another until the signal aborts. */
 export async function stayConnected(
   { name, incurable }: Broker,
@@ -113,6 +115,8 @@ export async function stayConnected(
   open: (session: Session) => Promise<void>,
   patience = 300_000,
 ): Promise<void> {
+  /** A session that has lasted this long has recovered: by default, 10 s. */
+  const steadyMs = patience * STEADY_SHARE;
   let downSince: number | undefined;
   while (!signal.aborted) {
     const session = new Session();
@@ -131,7 +135,7 @@ export async function stayConnected(
     });
     if (signal.aborted) return;
     // A join alone is no recovery, for some faults come back after each one.
-    const recovered = session.progressed || lostAt - readyAt > patience / 30;
+    const recovered = session.progressed || lostAt - readyAt > steadyMs;
     if (recovered || downSince === undefined) downSince = Date.now();
     const down = Date.now() - downSince;
     const verdict = incurable(cause) ??

@@ -4,7 +4,7 @@
 
 import type { Admin, Cluster, ConsumerConfig, KafkaConfig } from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
-import type { Envelope } from "../../pump.ts";
+import type { Envelope } from "../../envelope.ts";
 import { errorText, type Log } from "../../report.ts";
 import {
   type Broker,

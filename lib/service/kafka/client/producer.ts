@@ -5,7 +5,7 @@
 
 import type { Producer, ProducerConfig } from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
-import type { Envelope } from "../../pump.ts";
+import type { Envelope } from "../../envelope.ts";
 import { causes } from "../../report.ts";
 import { noop } from "../../transport/session.ts";
 import type { Client } from "./client.ts";

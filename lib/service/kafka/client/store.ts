@@ -11,7 +11,7 @@ import type {
 } from "kafkajs";
 import Record from "kafkajs/src/protocol/recordBatch/record/v0/index.js";
 import { hasCode } from "../../../kafka.ts";
-import type { Envelope } from "../../pump.ts";
+import type { Envelope } from "../../envelope.ts";
 import { MAX_BATCH_BYTES } from "./codecs.ts";
 import { toRecord } from "./record.ts";
 

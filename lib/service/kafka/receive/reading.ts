@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 
-import type { Log } from "../../pump.ts";
+import type { Log } from "../../report.ts";
 import type { Lanes, Wait } from "../../transport/lanes.ts";
 import type { Session } from "../../transport/session.ts";
 import type { FetchedRecord } from "../client/fetched-record.ts";

@@ -5,7 +5,7 @@
 
 import { unescape } from "node:querystring";
 import type { Options } from "amqplib";
-import { amqpUrls } from "../../transport/addresses.ts";
+import { AMQP_QUERY, amqpUrls } from "../../transport/addresses.ts";
 import { checkName, checkOptions } from "../../transport/options.ts";
 
 export type Url = string | URL | Options.Connect;
@@ -17,7 +17,6 @@ export interface Node {
 }
 
 const PARTS = ["protocol", "hostname", "port", "username", "password", "vhost"];
-const QUERY = ["heartbeat", "frameMax", "channelMax", "maxFrameSize", "locale"];
 
 export function nodesOf(url: Url | readonly Url[]): Node[] {
   const all = ([url].flat() as Url[]).flatMap(optionsOf);
@@ -33,7 +32,7 @@ function optionsOf(url: Url): Options.Connect[] {
   if (typeof url !== "object" || url === null || "href" in url) {
     return amqpUrls("url", `${url ?? ""}`).map(fromUrl);
   }
-  checkOptions("url", url, [...PARTS, ...QUERY]);
+  checkOptions("url", url, [...PARTS, ...AMQP_QUERY]);
   if ("hostname" in url) checkName("url.hostname", url.hostname);
   if (!/^amqps?$/.test(url.protocol ?? "amqp")) {
     throw new TypeError('url.protocol must be "amqp" or "amqps"');
@@ -44,10 +43,8 @@ function optionsOf(url: Url): Options.Connect[] {
 /** amqplib reads a URL too, but garbles a password that isn't ASCII. */
 function fromUrl(url: URL): Options.Connect {
   const hasLogin = url.username !== "" || url.password !== "";
-  const query = Object.fromEntries(url.searchParams);
-  checkOptions("the query of url", query, QUERY);
   return {
-    ...query,
+    ...Object.fromEntries(url.searchParams),
     protocol: url.protocol.slice(0, -1),
     hostname: url.hostname.replace(/^\[|\]$/g, ""),
     port: Number(url.port) || undefined,

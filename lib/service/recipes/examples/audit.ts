@@ -5,7 +5,7 @@
 
 import { connect } from "../../embedded/transport.ts";
 import { type Greeting, log, parse } from "../../../script.ts";
-import { type Message, rejectMessageOnError } from "../../pump.ts";
+import { type Message, rejectMessageOnError } from "../../public.ts";
 import { sleep } from "../../transport/session.ts";
 import { audit } from "../audit.ts";
 

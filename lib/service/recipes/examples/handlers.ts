@@ -6,7 +6,7 @@ import {
   DeferMessageAction,
   type Message,
   RejectMessageAction,
-} from "../../pump.ts";
+} from "../../public.ts";
 
 const DAY = 86_400_000;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 
 import { assert, assertEquals, assertThrows } from "@std/assert";
-import { DeferMessageAction, RejectMessageAction } from "../../pump.ts";
+import { DeferMessageAction, RejectMessageAction } from "../../public.ts";
 import { message } from "../../../../compose/harness/fakes.ts";
 import { backOff, delays, obeyRateLimit, refuseKillers } from "./handlers.ts";
 

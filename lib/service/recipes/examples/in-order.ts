@@ -5,7 +5,7 @@
 
 import { connect } from "../../embedded/transport.ts";
 import { log } from "../../../script.ts";
-import type { Message } from "../../pump.ts";
+import type { Message } from "../../public.ts";
 import { inOrder } from "../in-order.ts";
 
 interface ProductEvent {

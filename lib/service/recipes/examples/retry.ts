@@ -4,7 +4,7 @@
 
 import { connect } from "../../embedded/transport.ts";
 import { type Greeting, log, parse } from "../../../script.ts";
-import { deferMessageOnError, type Message } from "../../pump.ts";
+import { deferMessageOnError, type Message } from "../../public.ts";
 import { letterText } from "../../text.ts";
 import { retry } from "../retry.ts";
 

@@ -4,7 +4,7 @@
 
 import { DatabaseSync } from "node:sqlite";
 import { assertEquals, assertRejects } from "@std/assert";
-import { DeferMessageAction, DontAckAction } from "../../pump.ts";
+import { DeferMessageAction, DontAckAction } from "../../public.ts";
 import { sleep, testOn, until } from "../../../../compose/harness/place.ts";
 
 const test = (name, body) => testOn(["embedded"], name, body);

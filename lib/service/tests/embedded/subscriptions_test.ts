@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { assertEquals, assertRejects } from "@std/assert";
-import { DontAckAction, rejectMessageOnError } from "../../pump.ts";
+import { DontAckAction, rejectMessageOnError } from "../../public.ts";
 import {
   fail,
   range,

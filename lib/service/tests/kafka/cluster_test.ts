@@ -9,7 +9,7 @@ import {
   DeferMessageAction,
   deferMessageOnError,
   RejectMessageAction,
-} from "../../pump.ts";
+} from "../../public.ts";
 import { memoryLog, text } from "../../../../compose/harness/fakes.ts";
 import {
   fail,

@@ -11,7 +11,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { DontAckAction, rejectMessageOnError } from "../../pump.ts";
+import { DontAckAction, rejectMessageOnError } from "../../public.ts";
 import { proxied } from "./proxy.ts";
 import { named, write, writeBatch } from "./records.ts";
 

@@ -16,7 +16,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { RejectMessageAction } from "../../pump.ts";
+import { RejectMessageAction } from "../../public.ts";
 import { within } from "../../transport/session.ts";
 import { proxied } from "./proxy.ts";
 

@@ -20,7 +20,7 @@ import {
   DeferMessageAction,
   deferMessageOnError,
   rejectMessageOnError,
-} from "../../pump.ts";
+} from "../../public.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
 

@@ -8,7 +8,7 @@ import {
   createPartitioner,
   rawKafka,
 } from "../../../../compose/harness/raw.ts";
-import { DeferMessageAction, DontAckAction } from "../../pump.ts";
+import { DeferMessageAction, DontAckAction } from "../../public.ts";
 import { named, write } from "./records.ts";
 
 function test(name, body) {

@@ -9,7 +9,7 @@ import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { freePort } from "../../../../compose/brokers/ports.ts";
 import { range, sleep, testOn } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { DontAckAction } from "../../pump.ts";
+import { DontAckAction } from "../../public.ts";
 import { proxied } from "./proxy.ts";
 import { writeBatch } from "./records.ts";
 

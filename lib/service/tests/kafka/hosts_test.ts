@@ -5,7 +5,7 @@
 import { assertEquals, assertRejects } from "@std/assert";
 import { testOn } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { RejectMessageAction } from "../../pump.ts";
+import { RejectMessageAction } from "../../public.ts";
 import { fussyHost } from "./proxy.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);

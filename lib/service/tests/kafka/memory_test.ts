@@ -73,7 +73,7 @@ test("records that are not acked don't keep their fetches", async (place) => {
       "--v8-flags=--expose-gc",
       `
     import { connect } from "./lib/service/kafka/transport.ts";
-    import { DontAckAction } from "./lib/service/pump.ts";
+    import { DontAckAction } from "./lib/service/public.ts";
     const kafka = await connect(${JSON.stringify(place.options)});
     let seen = 0;
     function handler({ body }) {
@@ -96,7 +96,7 @@ test("records that are not acked don't keep their fetches", async (place) => {
 function measuring(place, code) {
   const script = `
     import { connect } from "./lib/service/kafka/transport.ts";
-    import * as pump from "./lib/service/pump.ts";
+    import * as pump from "./lib/service/public.ts";
     const options = ${JSON.stringify(place.options)};
     const log = { info() {}, warn() {}, error: console.error };
     const subscription = { topic: "${place.topic}", log, parse: (b) => b.length };

@@ -11,7 +11,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { rejectMessageOnError } from "../../pump.ts";
+import { rejectMessageOnError } from "../../public.ts";
 import { write } from "./records.ts";
 
 /** The group billing reads orders. The topic refunds exists too. */

@@ -4,7 +4,7 @@
 
 import { assertEquals, assertRejects } from "@std/assert";
 import kafkajs from "kafkajs";
-import { DontAckAction } from "../../pump.ts";
+import { DontAckAction } from "../../public.ts";
 import { memoryLog, text } from "../../../../compose/harness/fakes.ts";
 import { testOn, until } from "../../../../compose/harness/place.ts";
 import { commit, commitOf, named, remake, write } from "./records.ts";

@@ -13,7 +13,7 @@ import {
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
 import { asText } from "../../envelope.ts";
-import { deferMessageOnError } from "../../pump.ts";
+import { deferMessageOnError } from "../../public.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
 

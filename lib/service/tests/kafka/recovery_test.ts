@@ -11,7 +11,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { RejectMessageAction } from "../../pump.ts";
+import { RejectMessageAction } from "../../public.ts";
 
 let cluster;
 Deno.test.beforeAll(async () => void (cluster = await startCluster()));

@@ -11,7 +11,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { DeferMessageAction, DontAckAction } from "../../pump.ts";
+import { DeferMessageAction, DontAckAction } from "../../public.ts";
 import { proxied } from "./proxy.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);

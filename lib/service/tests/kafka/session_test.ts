@@ -12,7 +12,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { DeferMessageAction } from "../../pump.ts";
+import { DeferMessageAction } from "../../public.ts";
 import { proxied } from "./proxy.ts";
 import { members, named, write } from "./records.ts";
 

@@ -9,7 +9,7 @@ import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
 import { javaFor } from "../../../../compose/brokers/java.ts";
 import { freePort } from "../../../../compose/brokers/ports.ts";
-import { DontAckAction } from "../../pump.ts";
+import { DontAckAction } from "../../public.ts";
 import { UnreachableError } from "../../transport/session.ts";
 import { connectTo } from "../../../../compose/harness/connect.ts";
 import { memoryLog, text } from "../../../../compose/harness/fakes.ts";

@@ -11,7 +11,7 @@ import { NodeTracerProvider } from "npm:@opentelemetry/sdk-trace-node@2.12.2";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import { fail, header, testOn } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
-import { deferMessageOnError } from "../../pump.ts";
+import { deferMessageOnError } from "../../public.ts";
 
 const traceOf = (digit) => `00-${digit.repeat(32)}-${digit.repeat(16)}-01`;
 

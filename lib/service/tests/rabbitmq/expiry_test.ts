@@ -6,7 +6,7 @@ import { Buffer } from "node:buffer";
 import { assertEquals } from "@std/assert";
 import { testOn, until } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
-import { DeferMessageAction } from "../../pump.ts";
+import { DeferMessageAction } from "../../public.ts";
 
 testOn(
   ["rabbitmq"],

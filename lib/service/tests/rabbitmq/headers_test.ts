@@ -9,7 +9,7 @@ import {
   deferMessageOnError,
   DontAckAction,
   rejectMessageOnError,
-} from "../../pump.ts";
+} from "../../public.ts";
 import { text } from "../../../../compose/harness/fakes.ts";
 import {
   fail,

@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertRejects } from "@std/assert";
-import { DeferMessageAction } from "../../pump.ts";
+import { DeferMessageAction } from "../../public.ts";
 import { Script } from "../../../../compose/demo/script.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {

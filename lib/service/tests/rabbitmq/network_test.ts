@@ -5,7 +5,7 @@
 import { Buffer } from "node:buffer";
 import { assertEquals, assertMatch, assertRejects } from "@std/assert";
 import amqplib from "amqplib";
-import { DeferMessageAction, RejectMessageAction } from "../../pump.ts";
+import { DeferMessageAction, RejectMessageAction } from "../../public.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {
   newPlace,

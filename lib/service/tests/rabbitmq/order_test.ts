@@ -12,7 +12,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
-import { DontAckAction } from "../../pump.ts";
+import { DontAckAction } from "../../public.ts";
 import { inOrder } from "../../recipes/in-order.ts";
 import { leakyProxy, waitsOf } from "./tools.ts";
 

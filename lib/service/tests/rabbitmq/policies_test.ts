@@ -5,7 +5,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { deferMessageOnError, DontAckAction } from "../../pump.ts";
+import { deferMessageOnError, DontAckAction } from "../../public.ts";
 import { UnreachableError } from "../../transport/public.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import {

@@ -3,7 +3,7 @@
 // RabbitMQ queues that someone else has declared.
 
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { deferMessageOnError, DontAckAction } from "../../pump.ts";
+import { deferMessageOnError, DontAckAction } from "../../public.ts";
 import { fail, range, testOn } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 import { cuttable } from "../cuttable.ts";

@@ -11,7 +11,7 @@ import {
   until,
 } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
-import { DontAckAction, RejectMessageAction } from "../../pump.ts";
+import { DontAckAction, RejectMessageAction } from "../../public.ts";
 import { LOOK_EVERY_MS } from "../../rabbitmq/receive/lookout.ts";
 import { leakyProxy, waitsOf } from "./tools.ts";
 

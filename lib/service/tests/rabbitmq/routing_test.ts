@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { deferMessageOnError } from "../../pump.ts";
+import { deferMessageOnError } from "../../public.ts";
 import {
   fail,
   range,

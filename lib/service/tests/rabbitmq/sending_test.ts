@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { assert, assertEquals, assertMatch, assertRejects } from "@std/assert";
-import { deferMessageOnError, rejectMessageOnError } from "../../pump.ts";
+import { deferMessageOnError, rejectMessageOnError } from "../../public.ts";
 import { fail, testOn } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 

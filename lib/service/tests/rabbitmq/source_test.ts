@@ -4,7 +4,7 @@
 
 import { Buffer } from "node:buffer";
 import { assertEquals, assertRejects } from "@std/assert";
-import { DontAckAction } from "../../pump.ts";
+import { DontAckAction } from "../../public.ts";
 import {
   range,
   sleep,

@@ -10,7 +10,7 @@ import { AmqplibInstrumentation } from "npm:@opentelemetry/instrumentation-amqpl
 import { NodeTracerProvider } from "npm:@opentelemetry/sdk-trace-node@2.12.2";
 import { fail, testOn } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
-import { deferMessageOnError } from "../../pump.ts";
+import { deferMessageOnError } from "../../public.ts";
 
 const traceOf = (digit) => `00-${digit.repeat(32)}-${digit.repeat(16)}-01`;
 
