@@ -38,7 +38,7 @@ export function parse(body: Uint8Array): Order {
   if (!Number.isSafeInteger(cents) || cents <= 0) {
     throw new Error("'cents' must be a whole number above 0");
   }
-  return { orderId, cents };
+  return { orderId, cents }; // Add any other field that your API needs.
 }
 
 // 3. The call.

@@ -58,7 +58,8 @@ async function receive<T>(
   const source = new Source(name, log);
   let hasDelivered = false;
   const isWanted = () => concurrency === 1 || isOrdered(topic, hasDelivered);
-  const ownOrder = new Order({ topic, publisher, log, isWanted });
+  const dial = () => rabbit.dial();
+  const ownOrder = new Order({ topic, publisher, log, dial, isWanted });
   let hasCheckedDlq = false;
   const dlq = deadLetterQueue(topic);
   const waits = [...new Set(delays)].map((delay) => waitQueue(topic, delay));

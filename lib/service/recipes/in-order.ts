@@ -94,7 +94,7 @@ export function inOrder<T>(
   const closing = new AbortController();
   const { signal } = closing;
   const topics = new Set<string>();
-  orderedTopics.add(topics);
+  orderedTopics.set(receive, topics);
 
   async function receive(message: Message<T>): Promise<void> {
     topics.add(message.topic);
@@ -233,7 +233,7 @@ export function inOrder<T>(
     replay: () => parking.unbury(),
     async close() {
       closing.abort();
-      orderedTopics.delete(topics);
+      orderedTopics.delete(receive);
       clearTimeout(timer);
       await retries;
       parking.close();

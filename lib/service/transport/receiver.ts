@@ -9,6 +9,7 @@ import { CalmLog } from "./calm-log.ts";
 import { MAX_DELAY, type State } from "./contract.ts";
 import { Lanes, type Wait } from "./lanes.ts";
 import type { Checked } from "./options.ts";
+import { orderedTopics } from "./ordered.ts";
 import { OutOfTurn } from "./out-of-turn.ts";
 import { type Broker, type Session, stayConnected } from "./session.ts";
 import { Stragglers } from "./stragglers.ts";
@@ -24,6 +25,7 @@ export class Receiver<T> {
   constructor(subscription: Checked<T>) {
     const { topic, parse, tombstone, handler, delays, signal } = subscription;
     this.subscription = subscription;
+    orderedTopics.get(handler)?.add(topic);
     this.#calm = new CalmLog(subscription.log, topic);
     this.#options = {
       topic,

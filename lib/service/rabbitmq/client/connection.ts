@@ -11,6 +11,7 @@ import {
   reach,
   type Session,
   sleep,
+  within,
 } from "../../transport/session.ts";
 import { channelError, NoClassicQueuesError, refusalIn } from "./errors.ts";
 import { withoutClassicQueues } from "./exclusive.ts";
@@ -31,6 +32,7 @@ export interface RabbitMqOptions {
 export const STALL_MS = 1000;
 
 const RETRY_EVERY_MS = 250;
+const LAST_TRY_MS = 400;
 const NO_CLASSIC = /of type 'rabbit_classic_queue'.* is disabled/;
 
 export class Connection implements Broker {
@@ -57,7 +59,7 @@ export class Connection implements Broker {
     this.name = `RabbitMQ at ${this.#nodes.map(addressOf)}`;
     this.prefetch = prefetch;
     this.#socket = socket;
-    this.publisher = new Publisher(this.name, () => this.#dial());
+    this.publisher = new Publisher(this.name, () => this.dial());
   }
 
   /** It keeps trying, since a service may start a moment before its broker. */
@@ -67,7 +69,6 @@ export class Connection implements Broker {
   ): Promise<Connection> {
     const rabbit = new Connection(options);
     try {
-      // The last try ends before `reach` gives up, so that its cause is told.
       const connecting = rabbit.#connectBy(Date.now() + retryMs);
       await reach(rabbit, rabbit.#nodes.length, connecting);
     } catch (error) {
@@ -80,7 +81,7 @@ export class Connection implements Broker {
   /** Opens a connection, which ends with the session if not before. */
   dialFor(session: Session): Link {
     session.signal.throwIfAborted();
-    const link = this.#dial();
+    const link = this.dial();
     session.onEnd(() => link.close());
     return link;
   }
@@ -104,19 +105,25 @@ export class Connection implements Broker {
   }
 
   async #connectBy(deadline: number): Promise<void> {
+    let failure: unknown;
     for (;;) {
-      const began = Date.now();
+      // A last try must end before `reach` gives up, so that a cause is told.
+      const left = deadline + LAST_TRY_MS - Date.now();
+      const connecting = this.publisher.connect();
+      const mustEnd = failure !== undefined && this.#nodes.length === 1;
       try {
-        return await this.publisher.connect();
+        return await (mustEnd ? within(left, connecting) : connecting);
       } catch (error) {
-        const took = Date.now() - began; // The next try may take as long.
-        if (refusalIn(error) || Date.now() + took >= deadline) throw error;
+        if (refusalIn(error)) throw error;
+        if (Date.now() >= deadline) throw failure ?? error;
+        failure = error;
       }
       await sleep(RETRY_EVERY_MS);
     }
   }
 
-  #dial(): Link {
+  /** Whoever calls it must close the result. */
+  dial(): Link {
     if (this.#closed) {
       throw new Error(`the connection to ${this.name} is closed`);
     }

@@ -62,7 +62,8 @@ export function connectError(cause: unknown, node: Node): unknown {
     return new Error(`TLS failed: ${reason}. ${remedy}`, { cause });
   }
   // A balancer with no live node does this too, so it is worth another try.
-  if (text.includes("closed abruptly") && node.options.protocol !== "amqps") {
+  const mayBeWrong = !node.hasWorked && node.options.protocol !== "amqps";
+  if (mayBeWrong && text.includes("closed abruptly")) {
     return new Error(
       `${node.address} hung up. If that is a TLS port, use amqps://. If it ` +
         "is the management port, use the AMQP port, which is usually 5672",

@@ -111,6 +111,7 @@ export class Link {
         const options = { ...SOCKET, ...socket, signal: this.signal };
         const connection = await amqplib.connect(node.options, options);
         this.node = node;
+        node.hasWorked = true;
         return connection;
       } catch (error) {
         errors.push(connectError(error, node));

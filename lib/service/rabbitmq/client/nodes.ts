@@ -14,6 +14,8 @@ export interface Node {
   /** The host and the port, and never the password. */
   address: string;
   options: Options.Connect;
+  /** Whether it has ever let us in, so that its port is the right one. */
+  hasWorked?: true;
 }
 
 const PARTS = ["protocol", "hostname", "port", "username", "password", "vhost"];

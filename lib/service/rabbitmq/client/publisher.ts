@@ -35,6 +35,10 @@ export class Publisher {
     this.#dial = dial;
   }
 
+  get isBlocked(): boolean {
+    return this.#outlet?.link.alarm !== undefined;
+  }
+
   async connect(): Promise<void> {
     await this.#currentOutlet().link.opened;
   }

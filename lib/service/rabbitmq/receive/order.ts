@@ -38,12 +38,15 @@ interface Former {
   brokenBy: number;
   /** When its sign first showed that it had gone, or that its node was down. */
   endSeenAt?: number;
+  /** Whether its sign has left a note unanswered. */
+  wasSilent?: boolean;
 }
 
 export interface OrderOptions {
   topic: string;
   publisher: Publisher;
   log: Log;
+  dial(): Link;
   /** Whether the handler has an order to keep. */
   isWanted(): boolean;
 }
@@ -77,6 +80,7 @@ export class Order {
     signal.addEventListener("abort", () => {
       former.brokenBy = Math.min(former.brokenBy, Date.now());
     });
+    if (isAlone) await sign.show().catch(noop);
     await this.#noteAlone(isAlone);
   }
 
@@ -92,7 +96,9 @@ export class Order {
   /** A sign that fails costs only time, so that doesn't end the session. */
   async #noteAlone(isAlone: boolean): Promise<void> {
     const former = this.#former!;
-    if (isAlone) await former.sign.show().catch(noop);
+    if (isAlone) {
+      await former.sign.showAfterTrial(this.#options.dial).catch(noop);
+    }
     if (!former.signal.aborted) former.wasAlone = isAlone;
     if (!isAlone) await former.sign.hide().catch(noop);
   }
@@ -108,13 +114,16 @@ export class Order {
     let said: number | undefined;
     while (!signal.aborted) {
       const fate = await former.sign.fate(publisher);
+      former.wasSilent ||= fate === "silent";
       if (fate === "gone" || fate === "node down") {
         former.endSeenAt ??= Date.now();
       }
       if (await this.#countEndsWait(channel, fate)) return;
       const deadline = holdsUntil(former, fate, link.heartbeat, takeBackMs);
       const seconds = Math.ceil((deadline - Date.now()) / 1000);
-      if (seconds <= 0) return void this.#dead++;
+      // With any other fate, the consumer that is left may be a live one.
+      if (seconds <= 0 && fate === "node down") this.#dead++;
+      if (seconds <= 0) return;
       if (said !== deadline) {
         log.warn(
           `to keep the order of ${topic}, waiting up to ${seconds} s ` +
@@ -146,7 +155,7 @@ export class Order {
 
 /** The time by which the queue will have taken back the connection's messages. */
 function holdsUntil(
-  { brokenBy, endSeenAt }: Former,
+  { brokenBy, endSeenAt, wasSilent }: Former,
   fate: Fate,
   heartbeat: number,
   takeBackMs: number,
@@ -157,7 +166,8 @@ function holdsUntil(
     const seconds = HEARTBEATS * Math.max(heartbeat, least);
     return brokenBy + seconds * 1000 + SETTLE_MS;
   }
-  const hasHung = endSeenAt - brokenBy > CRASH_SHOWS_MS;
-  if (hasHung) return endSeenAt + GIVING_UP_MS + takeBackMs;
+  const mayHaveHung = endSeenAt - brokenBy > CRASH_SHOWS_MS &&
+    (wasSilent || fate === "node down");
+  if (mayHaveHung) return endSeenAt + GIVING_UP_MS + takeBackMs;
   return fate === "gone" ? endSeenAt + SETTLE_MS : brokenBy + takeBackMs;
 }

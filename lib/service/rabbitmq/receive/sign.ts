@@ -9,6 +9,7 @@ import { within } from "../../transport/session.ts";
 import { NackedError, ReturnedError } from "../client/confirms.ts";
 import { ACCESS_REFUSED, codeOf } from "../client/errors.ts";
 import { declareExclusive, noteSaying } from "../client/exclusive.ts";
+import type { Link } from "../client/link.ts";
 import type { Publisher } from "../client/publisher.ts";
 import { aside } from "../client/queues.ts";
 
@@ -21,13 +22,34 @@ const PING_AGAIN_MS = 10_000;
 
 export class Sign {
   readonly #connection: ChannelModel;
+  readonly #topic: string;
   readonly #name: string;
   #state: "hidden" | "shown" | "refused" = "hidden";
   #ping?: Promise<Fate>;
 
   constructor(connection: ChannelModel, topic: string) {
     this.#connection = connection;
+    this.#topic = topic;
     this.#name = `${topic}.receiver.${crypto.randomUUID().slice(0, 8)}`;
+  }
+
+  /**
+   * RabbitMQ may answer the declare by closing the connection, as when classic
+   * queues are off or most nodes are down. So one that consumes tries on another.
+   */
+  async showAfterTrial(dial: () => Link): Promise<void> {
+    if (this.#state !== "hidden") return;
+    const link = dial();
+    this.#state = "refused";
+    try {
+      const trial = new Sign(await link.opened, this.#topic);
+      await trial.show();
+      await trial.hide();
+    } finally {
+      await link.close();
+    }
+    this.#state = "hidden";
+    await this.show();
   }
 
   /** After a refusal, it asks again only once it has been hidden. */
@@ -47,7 +69,11 @@ export class Sign {
   async fate(publisher: Publisher): Promise<Fate> {
     if (this.#state !== "shown") return "unknown";
     this.#ping ??= this.#ask(publisher).finally(() => this.#ping = undefined);
-    return await within(ANSWER_MS, this.#ping).catch(() => "silent");
+    const fate = await within(ANSWER_MS, this.#ping).catch(() =>
+      "silent" as const
+    );
+    // In an alarm it is our own note that is held up.
+    return fate === "silent" && publisher.isBlocked ? "unknown" : fate;
   }
 
   async #ask(publisher: Publisher): Promise<Fate> {

@@ -9,7 +9,7 @@ import { assert, assertEquals, assertRejects } from "@std/assert";
 import { freePort } from "../../../../compose/brokers/ports.ts";
 import { memoryLog } from "../../../../compose/harness/fakes.ts";
 import { OwnBroker } from "../../../../compose/harness/own-brokers.ts";
-import { newPlace, until } from "../../../../compose/harness/place.ts";
+import { newPlace, sleep, until } from "../../../../compose/harness/place.ts";
 import { rawRabbit } from "../../../../compose/harness/raw.ts";
 import { addLetters, rabbitMqPath, startProxy, startWatch } from "./tools.ts";
 
@@ -76,9 +76,10 @@ test("a receiver that is left alone goes on", async (place) => {
   await other.consume(place.topic, () => {});
   const receiver = await place.listen();
   await other.close();
-  await receiver.logs(/^waiting/, 2);
+  await sleep(8000); // Two looks.
   await place.send("b");
   await until("b", () => receiver.bodies().includes("b"));
+  assertEquals(receiver.lines, [`waiting for messages on ${place.topic}`]);
 });
 
 test("every verb works, as the first of its connection", async (place) => {

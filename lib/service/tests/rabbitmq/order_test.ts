@@ -3,9 +3,12 @@
 // Which receivers wait for their last connection, after a break that RabbitMQ
 // has not noticed.
 
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
 import { assertEquals } from "@std/assert";
 import { memoryLog, text } from "../../../../compose/harness/fakes.ts";
 import {
+  newPlace,
   range,
   sleep,
   testOn,
@@ -90,6 +93,56 @@ test("nor for another receiver's inOrder", async (place, proxy, via) => {
   proxy.reset();
   await receiver.logs(/^waiting/, 2);
   assertEquals(waitsOf(receiver), []);
+});
+
+test("nor, while idle, for another topic's", async (place, proxy, via) => {
+  await using other = await newPlace("rabbitmq");
+  const options = { path: ":memory:", key: () => "k", parse: text };
+  const ordered = inOrder(() => {}, options);
+  place.stack.defer(ordered.close);
+  const { topic } = other;
+  const log = memoryLog();
+  other.broker.receive({
+    topic,
+    parse: text,
+    handler: ordered,
+    delays: [],
+    log,
+  });
+  const receiver = await place.listen(() => {}, { via, concurrency: 2 });
+  proxy.reset();
+  await receiver.logs(/^waiting/, 2);
+  assertEquals(waitsOf(receiver), []);
+});
+
+test("one that joins during a break is company", async (place, proxy, via) => {
+  const receiver = await place.listen(() => {}, { via });
+  const other = await rawRabbit(place);
+  const closeOrphans = proxy.reset();
+  closeOrphans();
+  await other.consume(place.topic, () => {});
+  await receiver.logs(/^waiting/, 2);
+  await sleep(7000); // Two looks.
+  proxy.reset();
+  await receiver.logs(/^waiting/, 3);
+  assertEquals(waitsOf(receiver).filter((line) => /\d{3} s/.test(line)), []);
+});
+
+test("a first connection that is dropped late is tried again", async (place) => {
+  const { hostname, port } = new URL(place.options.url);
+  let accepted = 0;
+  const balancer = createServer((client) => {
+    client.on("error", () => {});
+    if (accepted++ === 0) return setTimeout(() => client.destroy(), 3600);
+    const broker = connect(+port || 5672, hostname).on("error", () => {});
+    client.pipe(broker).pipe(client);
+  });
+  await once(balancer.listen(0, "127.0.0.1"), "listening");
+  place.stack.defer(() => void balancer.close());
+  const url = new URL(place.options.url);
+  url.host = `127.0.0.1:${balancer.address().port}`;
+  await place.connect({ url });
+  assertEquals(accepted, 2);
 });
 
 for (const type of ["quorum", "classic"]) {
