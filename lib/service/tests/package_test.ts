@@ -321,7 +321,7 @@ testOn(
   async (place) => {
     await place.fill(3000);
     const cwd = join(home, "npm");
-    const [, form] = read("lib/service/on-call.md").match(/run `(.*?)`/);
+    const [, form] = read("lib/service/on-call.md").match(/run\s`(.*?)`/);
     const line = `${form} ${place.transport} list ${place.topic} --json`;
     const env = { PATH: `${dirname(node20)}:${Deno.env.get("PATH")}` };
     const listIn = (cwd) =>
