@@ -14,6 +14,7 @@ import { Uplink } from "./uplink.ts";
 
 export const CONNECTION_TIMEOUT = 3000;
 const SLOW_WRITE_MS = 500;
+const LARGE_WRITE_BYTES = 32_000;
 
 export interface Host {
   host: string;
@@ -77,6 +78,11 @@ export class Brokers {
     const timer = setTimeout(() => {
       for (const pulse of this.#pulses.values()) {
         if (pulse.isConnected) pulse.watch(ended);
+      }
+      // Only another broker's answer shows that a large write isn't just slow.
+      if (this.uplink.backlog(0) < LARGE_WRITE_BYTES) return;
+      for (const [host, port] of this.given.map((each) => each.split(":"))) {
+        this.pulseOf({ host, port: Number(port) }).watch(ended);
       }
     }, SLOW_WRITE_MS);
     ended.then(() => clearTimeout(timer));

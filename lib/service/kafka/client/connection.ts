@@ -163,17 +163,20 @@ export class Connection implements Broker {
     source: string,
   ): Promise<void> {
     for (let tries = 1;; tries++) {
+      let curable = /UNKNOWN_TOPIC|LEADER_NOT/;
       try {
         if (!this.#declared.has(topic)) {
           const copies = topic === source ? [] : [topic];
           this.#declared.set(topic, this.declare(source, copies));
         }
         await this.#declared.get(topic);
+        // A new try has new numbers, and a leaderless topic may have the record.
+        curable = /UNKNOWN_TOPIC/;
         return await this.#producer.send(topic, envelope);
       } catch (cause) {
         this.#declared.delete(topic);
-        // This topic, or another that the producer knew, is gone or leaderless.
-        if (tries === 1 && hasCode(cause, /UNKNOWN_TOPIC|LEADER_NOT/)) continue;
+        // This topic, or another that the producer knew, may be gone.
+        if (tries === 1 && hasCode(cause, curable)) continue;
         const text = `${this.name} did not store a record in ${topic}`;
         throw new Error(`${text}: ${errorText(cause)}`, { cause });
       }

@@ -7,6 +7,7 @@
 
 // deno-lint-ignore-file no-explicit-any -- Its insides have no types.
 
+import { randomInt } from "node:crypto";
 import type { Cluster, Message } from "kafkajs";
 import { hasCode } from "../../../kafka.ts";
 import { sleep } from "../../transport/session.ts";
@@ -16,8 +17,16 @@ import type { Sockets } from "./sockets.ts";
 /** Kafka has lost track of our id, or won't take a numbered batch. */
 const ID_REFUSED = /SEQUENCE|PRODUCER|CLUSTER_AUTHORIZATION|MESSAGE_FORMAT/;
 
-/** How a broker, or a proxy that forbids the request, says that it gives no id. */
-const NO_ID = /ProtocolError|DoesNotSupportApiKey|ConnectionClosedError/;
+/** How a broker says that it gives no id. A proxy that forbids it hangs up. */
+const NO_ID = /ProtocolError|DoesNotSupportApiKey/;
+const HUNG_UP = /ConnectionClosedError/;
+
+/**
+ * A cluster that comes back empty gives our id to someone else, and would take
+ * our batch for one of theirs. It can tell if the epochs differ, and a producer
+ * may raise its own.
+ */
+const randomEpoch = (): number => randomInt(1, 30_000);
 
 /** A broker that has just started has no ids until the controller answers. */
 const ID_WAIT_MS = 2000;
@@ -29,6 +38,12 @@ class Series {
   id?: { producerId: string; producerEpoch: number };
   readonly #next = new Map<number, number>();
   readonly #given = new WeakMap<Message, number>();
+  /** Without one, it takes the epoch that Kafka gives. */
+  readonly epoch?: number;
+
+  constructor(epoch?: number) {
+    this.epoch = epoch;
+  }
 
   /** A retry has the same records for a partition, and so the same number. */
   sequenceOf(partition: number, messages: Message[]): number {
@@ -39,6 +54,12 @@ class Series {
     }
     return this.#given.get(messages[0])!;
   }
+}
+
+/** It keeps its numbers through every try, even on another connection. */
+export interface Batch {
+  messages: Message[];
+  series?: Series;
 }
 
 export class Idempotence {
@@ -53,7 +74,7 @@ export class Idempotence {
   constructor(cluster: Cluster, sockets: Sockets, idempotent?: boolean) {
     this.#isRequired = Boolean(idempotent);
     if (idempotent === false) return;
-    // A cluster that comes back empty may give our ids to someone else.
+    // The cluster that we reach next may not know our ids.
     sockets.onClose = () => this.#next.clear();
     const pool = Object(cluster).brokerPool;
     const { createBroker } = pool;
@@ -67,18 +88,23 @@ export class Idempotence {
   }
 
   /** `write` stores one batch. A topic must have only one under way. */
-  async run(topic: string, write: () => Promise<void>): Promise<void> {
-    let series = this.#next.get(topic) ?? new Series();
+  async run(
+    topic: string,
+    batch: Batch,
+    write: () => Promise<void>,
+  ): Promise<void> {
+    batch.series ??= this.#next.get(topic) ?? new Series(randomEpoch());
     for (let tries = 1;; tries++) {
-      this.#next.set(topic, series);
-      this.#current.set(topic, series);
+      this.#next.set(topic, batch.series);
+      this.#current.set(topic, batch.series);
       try {
         return await write();
       } catch (error) {
         this.#next.delete(topic);
         if (tries > 2 || !hasCode(error, ID_REFUSED)) throw error;
-        series = new Series();
-        if (tries === 2) this.#doWithout(series, error); // A new id was no cure.
+        batch.series = new Series();
+        // A new id was no cure.
+        if (tries === 2) this.#doWithout(batch.series, error);
       }
     }
   }
@@ -97,13 +123,26 @@ export class Idempotence {
   }
 
   /** It asks the broker that the write is for, and so waits on no other. */
-  async #askForId(series: Series, broker: any): Promise<void> {
+  async #askForId(
+    series: Series,
+    broker: any,
+    isRepeat = false,
+  ): Promise<void> {
     try {
       const { producerId, producerEpoch } = await broker
         .initProducerId({ transactionTimeout: 60_000 });
-      series.id ??= { producerId, producerEpoch }; // Two brokers may answer.
+      // Two brokers may answer.
+      series.id ??= {
+        producerId,
+        producerEpoch: series.epoch ?? producerEpoch,
+      };
       this.#waitsForIdUntil = undefined;
     } catch (error: any) {
+      if (HUNG_UP.test(error.name)) {
+        if (isRepeat) return this.#doWithout(series, error);
+        await broker.connect(); // Once may be chance.
+        return await this.#askForId(series, broker, true);
+      }
       if (!NO_ID.test(error.name)) throw error;
       if (!isMoving(error)) return this.#doWithout(series, error);
       this.#waitsForIdUntil ??= Date.now() + ID_WAIT_MS;

@@ -10,7 +10,8 @@ import { causes } from "../../report.ts";
 import { noop } from "../../transport/session.ts";
 import type { Client } from "./client.ts";
 import { explain } from "./errors.ts";
-import type { Idempotence } from "./idempotence.ts";
+import type { Batch, Idempotence } from "./idempotence.ts";
+import { toRecord } from "./record.ts";
 import { checkedPartitioner, PartitionerError, store } from "./store.ts";
 
 interface Waiting {
@@ -102,9 +103,23 @@ export class BatchingProducer {
   }
 
   async #store(topic: string, envelopes: Envelope[]): Promise<void> {
+    const batch = { messages: envelopes.map(toRecord) };
+    try {
+      await this.#write(topic, batch);
+    } catch (error) {
+      // This topic, or another that the producer knew, has no leader.
+      if (!hasCode(error, /LEADER_NOT/)) throw error;
+      await this.#write(topic, batch);
+    }
+  }
+
+  async #write(topic: string, batch: Batch): Promise<void> {
     const link = this.#linked();
-    const write = (): Promise<void> => store(link.producer, topic, envelopes);
-    const sent = link.connected.then(() => link.idempotence.run(topic, write));
+    const write = (): Promise<void> =>
+      store(link.producer, topic, batch.messages);
+    const sent = link.connected.then(() =>
+      link.idempotence.run(topic, batch, write)
+    );
     link.sending.add(sent);
     try {
       await sent;

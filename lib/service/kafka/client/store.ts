@@ -11,9 +11,7 @@ import type {
 } from "kafkajs";
 import Record from "kafkajs/src/protocol/recordBatch/record/v0/index.js";
 import { hasCode } from "../../../kafka.ts";
-import type { Envelope } from "../../envelope.ts";
 import { MAX_BATCH_BYTES } from "./codecs.ts";
-import { toRecord } from "./record.ts";
 
 export class PartitionerError extends Error {}
 
@@ -21,9 +19,8 @@ export class PartitionerError extends Error {}
 export async function store(
   producer: Producer,
   topic: string,
-  envelopes: Envelope[],
+  messages: Message[],
 ): Promise<void> {
-  let messages = envelopes.map(toRecord);
   let compression: CompressionTypes | undefined;
   // When kafkajs retries, it leaves out each broker that has answered, even if
   // a partition has moved there. So we send again what the answer doesn't name.

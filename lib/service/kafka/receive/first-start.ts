@@ -79,11 +79,17 @@ async function lookAt(admin: Admin, group: string): Promise<Found> {
   const commits = await commitsOf(admin, group);
   const topics = await admin.listTopics();
   const replays = waitQueueOf(group, 0);
-  // A sample leaves no mark, but reads that topic. In a rebalance, any may.
-  const hasSample = topics.includes(replays) && described.members.map(topicsOf)
-    .some((read) => read.length === 0 || read.includes(replays));
+  // A sample leaves no mark, but reads that topic.
+  const hasSample = described.members.some((m) =>
+    topicsOf(m).includes(replays)
+  );
   if (hasSample || commits.some(({ topic }) => isRetryTopic(group, topic))) {
     return { origin: "ours", commits, topics };
+  }
+  if (topics.includes(replays) && described.state.endsWith("Rebalance")) {
+    throw new Error(
+      `can't tell who is in the group ${group} until it has rebalanced`,
+    );
   }
   const isNew = described.protocolType === "" && commits.length === 0;
   return { origin: isNew ? "new" : "inherited", commits, topics };

@@ -19,7 +19,7 @@ export async function copyOffsets(admin: Admin, move: Move): Promise<void> {
   const { topic, from, to, ends } = move;
   async function commitsOf(groupId: string) {
     const [found] = await admin.fetchOffsets({ groupId, topics: [topic] });
-    return found.partitions.filter(({ offset }) => Number(offset) >= 0);
+    return found.partitions.filter(({ offset }) => offset !== "-1");
   }
   const offsetIn = (offsets: PartitionOffset[], partition: number) =>
     offsets.find((each) => each.partition === partition)?.offset;
@@ -32,9 +32,10 @@ export async function copyOffsets(admin: Admin, move: Move): Promise<void> {
   if (old.members.length > 0) throw new Error(`${from} is still running`);
 
   const known = [...await commitsOf(from), ...ends];
-  const partitions = missing.map(({ partition, low }) => (
-    { partition, offset: offsetIn(known, partition) ?? low }
-  ));
+  const partitions = missing.map(({ partition, low }) => {
+    const offset = offsetIn(known, partition) ?? low;
+    return { partition, offset: offset === "-2" ? low : offset }; // "Earliest".
+  });
   await admin.setOffsets({ groupId: to, topic, partitions });
   // That call can resolve with nothing stored.
   const stored = await commitsOf(to);

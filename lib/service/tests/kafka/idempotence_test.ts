@@ -14,6 +14,7 @@ import { remake } from "./records.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
 const [PRODUCE, INIT_PRODUCER_ID] = [0, 22];
+const NO_LEADER = 5;
 const apiOf = (request) => request.readInt16BE(4);
 const NO_RETRY = { retry: { retries: 0 } };
 
@@ -59,20 +60,85 @@ function refuse(proxy, api, codeFor) {
 test("a write that we gave up on, and that lands late, is dropped", async (place) => {
   const { proxy, via } = await proxied(place);
   await send(via, place, "v1");
+  const deliver = abandonNextWrite(place, proxy);
+  await send(via, place, "v2", "v3", "v4", "v5");
+  await deliver();
+  assertEquals((await stored(place)).bodies, "v1 v2 v3 v4 v5");
+});
+
+/** Holds back the next write, and gives a way to deliver it later. */
+function abandonNextWrite(place, proxy, onRequest = () => {}) {
   let abandoned;
   proxy.onRequest = (request, socket) => {
-    if (apiOf(request) !== PRODUCE || abandoned) return;
+    if (apiOf(request) !== PRODUCE || abandoned) {
+      return onRequest(request, socket);
+    }
     abandoned = request;
     socket.resetAndDestroy();
     return Buffer.of();
   };
-  await send(via, place, "v2", "v3", "v4", "v5");
-  const [host, port] = place.options.brokers[0].split(":");
-  const late = createConnection({ host, port: +port });
-  late.write(abandoned);
-  await once(late, "data");
-  late.destroy();
-  assertEquals((await stored(place)).bodies, "v1 v2 v3 v4 v5");
+  return async () => {
+    const [host, port] = place.options.brokers[0].split(":");
+    const late = createConnection({ host, port: +port });
+    late.write(abandoned);
+    await once(late, "data");
+    late.destroy();
+  };
+}
+
+test("so is one that lands after a spell with no leader", async (place) => {
+  const { proxy, via } = await proxied(place, { retry: { retries: 1 } });
+  await send(via, place, "v1");
+  let [refusals, isRefused] = [0, false];
+  const deliver = abandonNextWrite(place, proxy, (request) => {
+    isRefused = apiOf(request) === PRODUCE && refusals++ === 0;
+    if (isRefused) {
+      return Buffer.concat([request.subarray(0, -1), Buffer.of(1)]);
+    }
+  });
+  proxy.onAnswer = (answer) => {
+    if (isRefused) answer.writeInt16BE(NO_LEADER, 22 + answer.readInt16BE(12));
+    isRefused = false;
+  };
+  await send(via, place, "v2", "v3");
+  await deliver();
+  assertEquals((await stored(place)).bodies, "v1 v2 v3");
+});
+
+test("so is one whose request for an id was hung up on once", async (place) => {
+  const { proxy, via } = await proxied(place);
+  let asked = 0;
+  const deliver = abandonNextWrite(place, proxy, (request, socket) => {
+    if (apiOf(request) !== INIT_PRODUCER_ID || asked++ > 0) return;
+    socket.end();
+    return Buffer.of();
+  });
+  await send(via, place, "v1", "v2");
+  await deliver();
+  assertEquals((await stored(place)).bodies, "v1 v2");
+});
+
+test("two senders that are given one id lose nothing", async (place) => {
+  let id; // As from a cluster that has come back empty.
+  async function sender() {
+    const { proxy, via } = await proxied(place);
+    let [asked, isFirstAsk] = [0, false];
+    proxy.onRequest = (request) => {
+      isFirstAsk = apiOf(request) === INIT_PRODUCER_ID && asked++ === 0;
+    };
+    proxy.onAnswer = (answer) => {
+      if (isFirstAsk) {
+        answer.writeBigInt64BE(id ??= answer.readBigInt64BE(14), 14);
+      }
+      isFirstAsk = false;
+    };
+    return via;
+  }
+  const [first, second] = [await sender(), await sender()];
+  await send(first, place, "a");
+  await send(second, place, "b", "c");
+  await send(first, place, "d");
+  assertEquals((await stored(place)).bodies, "a b c d");
 });
 
 test("a write whose answer is lost is stored once, and the next has a new id", async (place) => {

@@ -262,3 +262,35 @@ test(
     assertEquals(await handledBy(await place.listen(), raw, topic), ["switch"]);
   },
 );
+
+test("they keep a rewind to the earliest", async (place, raw) => {
+  const { topic } = place;
+  const from = `${topic}.old`;
+  await (await idleConsumer(place, raw, from)).old.disconnect();
+  const ends = await raw.admin.fetchTopicOffsets(topic);
+  await raw.admin.resetOffsets({ groupId: from, topic, earliest: true });
+  await copyOffsets(raw.admin, { topic, from, to: topic, ends });
+  assertEquals((await handledBy(await place.listen(), raw, topic)).length, 30);
+});
+
+test("an inherited group is refused in a rebalance too", async (place, raw) => {
+  const { topic } = place;
+  await raw.create(topic, {}, { numPartitions: 3 });
+  await raw.create(`${topic}.retry.0`);
+  await put(raw, topic, 0, "history");
+  async function join() {
+    // It takes this long to hear that the next one has come.
+    const old = raw.kafka.consumer({ groupId: topic, heartbeatInterval: 5000 });
+    place.stack.defer(() => old.disconnect());
+    await old.subscribe({ topic });
+    await old.run({ eachMessage: () => {} });
+  }
+  await join();
+  const joining = join();
+  await until("a rebalance", async () => {
+    const { groups } = await raw.admin.describeGroups([topic]);
+    return groups[0].members.length === 2;
+  });
+  assertMatch(await refusal(place), /have records: 0\./);
+  await joining;
+});
