@@ -5,6 +5,7 @@ import type { Socket } from "node:net";
 import { PassThrough, Writable } from "node:stream";
 import { assertEquals } from "@std/assert";
 import { within } from "../../transport/session.ts";
+import { within } from "../../transport/session.ts";
 import { Brokers } from "./brokers.ts";
 
 /** Of two brokers, one hangs while a write of so many bytes waits for it. */
@@ -40,3 +41,20 @@ Deno.test("during a slow write, an idle broker that hangs is found, and no other
 
 Deno.test("a large write earns it no more time, if the others' answers get through", () =>
   assertHungIsFound(Infinity));
+
+Deno.test("a large write that is slow has the other addresses probed", async () => {
+  const probed = Promise.withResolvers<number>();
+  const brokers = new Brokers({
+    brokers: ["other:9093"],
+    requestTimeout: 300,
+    connectionTimeout: 10,
+    socketFactory({ port }) {
+      probed.resolve(port);
+      throw new Error("it needs no socket");
+    },
+  });
+  brokers.uplink.carry(900_000);
+  brokers.watchAllIfSlow(probed.promise);
+  assertEquals(await within(30_000, probed.promise), 9093);
+  brokers.close();
+});
