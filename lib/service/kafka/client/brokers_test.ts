@@ -5,7 +5,6 @@ import type { Socket } from "node:net";
 import { PassThrough, Writable } from "node:stream";
 import { assertEquals } from "@std/assert";
 import { within } from "../../transport/session.ts";
-import { within } from "../../transport/session.ts";
 import { Brokers } from "./brokers.ts";
 
 /** Of two brokers, one hangs while a write of so many bytes waits for it. */

@@ -29,6 +29,7 @@ export class Reader {
   /** How many acks are yet to be sent. */
   #settled = 0;
   #consumerTag?: string;
+  #isConsuming = false;
   /** Consumers that the DLQ may have: ours, and those of a node that is down. */
   #allowed: number;
   /** What our earlier consumers hold, each of which reached the top prefetch. */
@@ -107,9 +108,8 @@ export class Reader {
 
   async #request(size: number): Promise<void> {
     this.#awaited = size;
-    if (this.#settled === size && this.#acks.held === size) {
-      return this.#sendAcks();
-    }
+    const acksBringThem = this.#settled === size && this.#acks.held === size;
+    if (acksBringThem && this.#isConsuming) return this.#sendAcks();
     // A prefetch applies only to a consumer that starts. On a quorum queue, one
     // that starts with an old tag is the old one, with all that it holds.
     await this.#cancelAndAck();
@@ -125,6 +125,7 @@ export class Reader {
     await this.#channel.prefetch(held + size);
     const { dlq } = this.#access;
     await this.#channel.consume(dlq, this.#onMessage, { consumerTag });
+    this.#isConsuming = true;
   }
 
   readonly #onMessage = (message: Message | null): void => {
@@ -138,7 +139,8 @@ export class Reader {
   };
 
   async #cancelAndAck(): Promise<void> {
-    if (this.#consumerTag) await this.#channel.cancel(this.#consumerTag);
+    if (this.#isConsuming) await this.#channel.cancel(this.#consumerTag!);
+    this.#isConsuming = false;
     this.#sendAcks();
   }
 

@@ -452,3 +452,8 @@ for (const [kind, args] of Object.entries(KINDS)) {
     );
   });
 }
+
+test("a paced replay's last batch may be as small as one step", async (place) => {
+  await addLetters(place, 205);
+  assertEquals(await place.dlq().replay({ where: () => true, rate: 100 }), 205);
+});
