@@ -118,7 +118,11 @@ export class Connection implements Broker {
    */
   async declare(source: string, copies: string[], log?: Log): Promise<void> {
     await this.admin((admin) => provision(admin, source, copies, log));
-    for (const topic of copies) this.#declared.set(topic, Promise.resolve());
+    for (const topic of copies) {
+      if (!this.#declared.has(topic)) {
+        this.#declared.set(topic, Promise.resolve());
+      }
+    }
   }
 
   /** `before` has an offset for each partition that is to lose its start. */
@@ -164,17 +168,22 @@ export class Connection implements Broker {
   ): Promise<void> {
     for (let tries = 1;; tries++) {
       let curable = /UNKNOWN_TOPIC|LEADER_NOT/;
+      let declared: Promise<void> | undefined;
       try {
         if (!this.#declared.has(topic)) {
           const copies = topic === source ? [] : [topic];
           this.#declared.set(topic, this.declare(source, copies));
         }
-        await this.#declared.get(topic);
+        declared = this.#declared.get(topic);
+        await declared;
         // A new try has new numbers, and a leaderless topic may have the record.
         curable = /UNKNOWN_TOPIC/;
         return await this.#producer.send(topic, envelope);
       } catch (cause) {
-        this.#declared.delete(topic);
+        // Of many sends that fail together, only the first declares it again.
+        if (this.#declared.get(topic) === declared) {
+          this.#declared.delete(topic);
+        }
         // This topic, or another that the producer knew, may be gone.
         if (tries === 1 && hasCode(cause, curable)) continue;
         const text = `${this.name} did not store a record in ${topic}`;

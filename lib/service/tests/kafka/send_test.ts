@@ -5,8 +5,10 @@
 import { Buffer } from "node:buffer";
 import { randomBytes } from "node:crypto";
 import { assert, assertEquals, assertMatch } from "@std/assert";
-import { testOn } from "../../../../compose/harness/place.ts";
+import { range, testOn } from "../../../../compose/harness/place.ts";
 import { rawKafka } from "../../../../compose/harness/raw.ts";
+import { DELETE } from "../../../../compose/harness/sabotage.ts";
+import { proxied } from "./proxy.ts";
 
 const test = (name, body) => testOn(["kafka"], name, body);
 
@@ -54,4 +56,13 @@ test("kafkajs's producer options count", async (place) => {
   );
   assertEquals(partition, 2);
   assert(+message.batchContext.producerId >= 0);
+});
+
+test("many sends to a deleted topic make it again once", async (place) => {
+  const { proxy, via } = await proxied(place);
+  const send = (n) => via.send(place.topic, { body: `${n}` });
+  await send(0);
+  await DELETE.kafka(place, place.topic);
+  await Promise.all(range(300).map(send));
+  assert(proxy.sockets.length < 50, `${proxy.sockets.length} sockets`);
 });
