@@ -54,7 +54,8 @@ export class Sign {
 
   /** After a refusal, it asks again only once it has been hidden. */
   async show(): Promise<void> {
-    if (this.#state !== "hidden" || Buffer.byteLength(this.#name) > 255) return;
+    if (Buffer.byteLength(this.#name) > 255) this.#state = "refused";
+    if (this.#state !== "hidden") return;
     const state = await declareExclusive(this.#connection, this.#name);
     this.#state = state === "ours" ? "shown" : "refused";
   }
