@@ -61,10 +61,12 @@ function checked(only: Replay): Chosen {
   }
 
   const { since, until, assumed } = periodOf(only);
-  function meetsAll(letter: Envelope): unknown {
+  function isInPeriod(time: Date): boolean {
     // A letter with no time has NaN, which fails both comparisons.
-    if (since && !(timeOf(letter) >= since)) return false;
-    if (until && !(timeOf(letter) <= until)) return false;
+    return (!since || time >= since) && (!until || time <= until);
+  }
+  function meetsAll(letter: Envelope): unknown {
+    if ((since || until) && !isInPeriod(timeOf(letter))) return false;
     return !where || where(forCaller(letter));
   }
   const condition = since || until || where ? meetsAll : undefined;

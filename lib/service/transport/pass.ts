@@ -72,15 +72,13 @@ export function passFor(
 
 export function noLetterHas(
   dlq: string,
-  matches: Matches,
-  more: boolean,
+  { missing, matched, total }: Matches,
+  hasCondition: boolean,
 ): Error {
-  const { missing, matched, total } = matches;
-  const also = more ? " and meets the condition" : "";
+  const ids = [...missing].join(" or ");
+  const also = hasCondition ? " and meets the condition" : "";
   return new Error(
-    `no dead letter in ${dlq} has the id ${
-      [...missing].join(" or ")
-    }${also}: ` +
+    `no dead letter in ${dlq} has the id ${ids}${also}: ` +
       `${matched} of ${total} matched`,
   );
 }

@@ -46,9 +46,8 @@ export function periodOf(given: Partial<Record<End, unknown>>): Period {
   }
   if (notes.length === 0) return period;
   const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
-  const assumed = `assumed this machine's zone, ${timeZone}: ${
-    notes.join(", ")
-  }`;
+  const times = notes.join(", ");
+  const assumed = `assumed this machine's zone, ${timeZone}: ${times}`;
   return { ...period, assumed };
 }
 
